@@ -1,0 +1,15 @@
+runtime_files = files(
+  'node/hutch_channel.js',
+  'node/hutch_fork.js',
+  'node/hutch_guest.js',
+  'node/hutch_program.js',
+  'node/hutch_rehearsal.js',
+  'node/hutch_result.js',
+  'python/hutch_channel.py',
+  'python/hutch_fork.py',
+  'python/hutch_guest.py',
+  'python/hutch_imports.py',
+  'python/hutch_program.py',
+  'python/hutch_rehearsal.py',
+  'python/hutch_result.py',
+)

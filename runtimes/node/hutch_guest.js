@@ -1,0 +1,35 @@
+/**
+ * Runs one JavaScript program in a sandbox.
+ *
+ *   node hutch_guest.js                        in a Node that init has just started
+ *   node hutch_guest.js --template MODULE...   in each fork of this process
+ */
+"use strict";
+
+const { Channel } = require("./hutch_channel.js");
+const { run } = require("./hutch_program.js");
+
+/** Makes the module system look as if this runtime had never been loaded. */
+function hideRuntime() {
+  for (const file of Object.keys(require.cache)) {
+    if (file.startsWith(`${__dirname}/hutch_`)) delete require.cache[file];
+  }
+  process.mainModule = undefined;
+}
+
+/** Node queues what a full pipe refuses, and process.exit would drop that queue. */
+function makeOutputBlocking() {
+  for (const stream of [process.stdout, process.stderr]) {
+    Reflect.get(stream, "_handle")?.setBlocking(true);
+  }
+}
+
+const [mode, ...preloads] = process.argv.slice(2);
+const fork = mode === "--template" ? require("./hutch_fork.js") : undefined;
+hideRuntime();
+makeOutputBlocking();
+if (fork) {
+  fork.becomeFork(preloads).then(() => run(new Channel(), fork.finish));
+} else {
+  run(new Channel());
+}

@@ -1,0 +1,161 @@
+"""The template, and what makes each of its forks start and end like a fresh interpreter."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import json
+import os
+import sys
+from types import GeneratorType, ModuleType
+
+import hutch_template
+from hutch_channel import Channel
+from hutch_program import RUNTIME, run
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Python specialises a function's bytecode, which writes to it, during its first few calls.
+WARM_UP_ROUNDS = 20
+REHEARSAL = json.dumps(
+    {
+        "file": "hutch_rehearsal.py",
+        "text": True,
+        "figures": False,
+        "env": {},
+        "arguments": {"name": "row", "values": [1, 2.5, 3]},
+    }
+).encode()
+# Flushing is all that closing these would achieve.
+PLAIN_FILES = {io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
+
+
+def become_fork(preloads: list[str]) -> None:
+    """Returns only in a fork, which is locked down in a sandbox of its own."""
+    for name in preloads:
+        __import__(name)
+    for _ in range(WARM_UP_ROUNDS):
+        _rehearse()
+    gc.collect()
+    generators = _random_generators()
+    modules = " ".join({name.partition(".")[0] for name in sys.modules})
+    gc.freeze()
+
+    has_time = hutch_template.serve(modules)
+
+    _reseed(generators)
+    _forget_template()
+    if has_time:
+        _rehearse()
+    gc.freeze()
+
+
+def finish_quickly(channel: Channel, exit_code: int) -> None:
+    """Does the visible part of finalisation and ends the run.
+
+    Returns instead if only the real finalisation would be faithful. That touches every object
+    inherited from the template, which takes tens of milliseconds under pandas.
+    """
+    threading = sys.modules.get("threading")
+    if threading:
+        if threading.active_count() > 1:
+            channel.flush()  # another thread could end the process
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    is_alone = not threading or threading.active_count() == 1
+    if is_alone and channel.is_ours() and _flush_is_enough():
+        hutch_template.finish(channel.take(), exit_code)
+    gc.unfreeze()
+
+
+def _flush_is_enough() -> bool:
+    """Flushes the program's open files, and tells whether nothing else has a finaliser to run."""
+    pending = _awaiting_finalisation()
+    if not PLAIN_FILES.issuperset(map(type, pending)):
+        del pending
+        gc.collect()
+        pending = _awaiting_finalisation()
+        if not PLAIN_FILES.issuperset(map(type, pending)):
+            return False
+    pending += (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    try:
+        for file in pending:
+            file.flush()
+    except Exception:
+        return False
+    return True
+
+
+def _awaiting_finalisation() -> list[Any]:
+    objects = gc.get_objects()  # only the program's: the rest are frozen
+    kinds = {
+        kind
+        for kind in set(map(type, objects))
+        # A database connection has no __del__, but removes its journal when freed.
+        if hasattr(kind, "__del__") or kind.__name__ == "Connection"
+    }
+    return (
+        [item for item in objects if type(item) in kinds and not _is_spent(item)] if kinds else []
+    )
+
+
+def _is_spent(item: Any) -> bool:
+    if type(item) is GeneratorType:
+        return item.gi_frame is None
+    try:
+        return type(item) in PLAIN_FILES and item.closed
+    except ValueError:
+        return True  # a wrapper detached from its file
+
+
+def _rehearse() -> None:
+    reader, writer = os.pipe()
+    os.write(writer, len(REHEARSAL).to_bytes(4, sys.byteorder) + REHEARSAL)
+    channel = Channel(reader)
+    if run(channel.read_request(), channel, ModuleType("__main__"), RUNTIME) != 0:
+        sys.exit("the rehearsal failed")
+    channel.take()
+    print(end="")
+    _awaiting_finalisation()
+    del sys.modules["hutch_rehearsal"]
+    os.close(reader)
+    os.close(writer)
+
+
+def _random_generators() -> list[Any]:
+    """Every generator that a preload made, except random's own, which reseeds itself."""
+    random = sys.modules.get("random")
+    if not random:
+        return []
+    return [
+        item
+        for item in gc.get_objects()
+        if issubclass(type(item), random.Random) and item is not random._inst
+    ]
+
+
+def _reseed(generators: list[Any]) -> None:
+    for generator in generators:
+        generator.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if process := sys.modules.get("multiprocessing.process"):
+        process.current_process().authkey = os.urandom(32)
+
+
+def _forget_template() -> None:
+    if process := sys.modules.get("multiprocessing.process"):
+        vars(process)["ORIGINAL_DIR"] = os.getcwd()
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile).update(tempdir=None, _name_sequence=None)
+    if threading := sys.modules.get("threading"):
+        threading.main_thread()._set_native_id()
+    # The old object remembers whether the template's input could seek, and where it stood.
+    raw = io.FileIO(0, closefd=False)
+    raw.name = "<stdin>"
+    stdin = io.TextIOWrapper(io.BufferedReader(raw), sys.stdin.encoding, sys.stdin.errors, "\n")
+    vars(stdin)["mode"] = "r"
+    vars(sys).update(stdin=stdin, __stdin__=stdin)
