@@ -1,0 +1,69 @@
+# Meson does the building. Each target first installs what it needs: see scripts/setup.sh.
+
+TEST_OPTIONS := -Dtests=true -Dbench=true -Dwerror=true
+WITH_TOOLS := scripts/with-tools.sh
+PYTEST := $(WITH_TOOLS) .tools/venv/bin/pytest tests/e2e $(PYTEST_ARGS)
+
+# The steps share build folders, and the tests measure time.
+.NOTPARALLEL:
+.PHONY: all run test test-quick test-unit test-e2e test-sanitize test-bench test-conda \
+	test-build lint format bench clean distclean
+
+all:
+	@scripts/setup.sh build
+	@scripts/build.sh build
+
+run:
+	@scripts/setup.sh build guests
+	@scripts/build.sh build
+	@scripts/demo.sh
+
+test: lint test-unit test-e2e test-sanitize test-bench
+	scripts/test-conda.sh --if-possible
+
+test-quick: test-unit
+	$(PYTEST) -m "not slow"
+
+test-build:
+	@scripts/setup.sh build guests test lint
+	@scripts/build.sh build $(TEST_OPTIONS)
+
+test-unit: test-build
+	$(WITH_TOOLS) meson test -C build --print-errorlogs
+
+test-e2e: test-build
+	$(PYTEST)
+
+test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
+test-sanitize:
+	@scripts/setup.sh build guests test
+	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined
+	$(WITH_TOOLS) meson test -C build-sanitize --print-errorlogs
+	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(PYTEST) -m "not slow"
+
+# Too short to measure anything: it checks that the benchmark still gets right answers.
+test-bench: test-build
+	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 >/dev/null
+
+test-conda:
+	scripts/test-conda.sh
+
+# clang-tidy needs the compile commands and the generated headers.
+lint: test-build
+	@scripts/lint.sh
+
+format:
+	@scripts/setup.sh lint
+	@scripts/lint.sh format
+
+# For a partial run: make bench BENCH_ARGS="--workloads python --peers hutch --seconds 3"
+bench:
+	@scripts/setup.sh build guests bench
+	@scripts/build.sh build -Dbench=true
+	@$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py $(BENCH_ARGS)
+
+clean:
+	rm -rf build build-sanitize
+
+distclean: clean
+	rm -rf .tools node_modules

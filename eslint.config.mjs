@@ -1,0 +1,16 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["build/", "build-*/", ".tools/"] },
+  js.configs.recommended,
+  {
+    // The newest syntax that Node 18 understands.
+    languageOptions: { ecmaVersion: 2022, globals: globals.nodeBuiltin },
+    rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": "error" },
+  },
+  {
+    files: ["**/*.js", "**/*.cjs"],
+    languageOptions: { sourceType: "commonjs", globals: globals.node },
+  },
+];

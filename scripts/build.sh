@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Usage: build.sh FOLDER [MESON_OPTION]...
+# Configures the folder if its options changed, then compiles.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+folder=${1:?usage: build.sh FOLDER [MESON_OPTION]...}
+shift
+
+# Meson remembers options, so those that the caller left out are switched off by name.
+options=("$@")
+for name in tests bench werror; do
+    [[ " $* " == *" -D$name="* ]] || options+=("-D$name=false")
+done
+if python=$(guest_python || first_python True python3); then
+    options+=("-Dpython=$python")
+fi
+if node=$(guest_node); then
+    options+=("-Dnode=$node")
+fi
+
+# Meson reads the compiler from the environment only when it first sees a folder.
+compiler=${CC:-cc}
+if [[ -f $folder/.compiler && $(<"$folder/.compiler") != "$compiler" ]]; then
+    rm -rf "$folder"
+fi
+
+if [[ ! -f $folder/build.ninja ]]; then
+    meson setup "$folder" "${options[@]}"
+elif [[ ! -f $folder/.options || $(<"$folder/.options") != "${options[*]}" ]]; then
+    meson configure "$folder" "${options[@]}"
+fi
+echo "$compiler" >"$folder/.compiler"
+echo "${options[*]}" >"$folder/.options"
+
+ninja -C "$folder"

@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Usage: lint.sh [CHECK]...       (c_format, c_tidy, python, javascript, shell; default: all)
+#        lint.sh format           rewrites the sources instead
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+readonly python_bin=$tools/venv/bin node_bin=node_modules/.bin
+
+# Prints the project's files whose names match, each ended by a NUL.
+sources() {
+    find . \( -name '.?*' -o -name node_modules -o -path ./build -o -path './build-*' \) -prune \
+        -o -type f -name "$1" -print0
+}
+
+check_c_format() { sources '*.[ch]' | xargs -0 clang-format --dry-run --Werror; }
+
+check_c_tidy() {
+    # The compile commands are gcc's, and clang does not know all of its options.
+    sources '*.c' | xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet \
+        --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument \
+        --extra-arg=-Wno-error --extra-arg=-fno-caret-diagnostics
+}
+
+check_python() {
+    local status=0
+    "$python_bin/ruff" check --quiet . || status=1
+    "$python_bin/ruff" format --quiet --diff . || status=1
+    "$python_bin/mypy" --python-version 3.8 runtimes/python || status=1
+    "$python_bin/mypy" bench || status=1
+    return $status
+}
+
+check_javascript() {
+    local status=0
+    "$node_bin/eslint" --max-warnings 0 . || status=1
+    "$node_bin/tsc" --project tsconfig.json || status=1
+    return $status
+}
+
+check_shell() { sources '*.sh' | xargs -0 shellcheck -x --source-path=SCRIPTDIR .ci/run; }
+
+format() {
+    sources '*.[ch]' | xargs -0 clang-format -i
+    "$python_bin/ruff" check --quiet --select I --fix .
+    "$python_bin/ruff" format --quiet .
+    "$node_bin/eslint" --fix .
+}
+
+if [[ $* == format ]]; then
+    format
+    exit
+fi
+
+(($#)) || set -- c_format python javascript shell c_tidy
+failed=()
+for name; do
+    declare -F "check_$name" >/dev/null || die "unknown check: $name"
+    say "lint: $name"
+    "check_$name" || failed+=("$name")
+done
+((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

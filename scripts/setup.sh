@@ -1,0 +1,223 @@
+#!/usr/bin/env bash
+# Usage: setup.sh GROUP...        (build, guests, test, lint, bench)
+#
+# Installs what those groups need and the machine lacks: from apt for root or a user with sudo,
+# and otherwise from conda-forge into .tools/conda. HUTCH_SETUP=conda takes everything from
+# conda-forge, whatever the machine has.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+readonly groups=" $* "
+readonly source=${HUTCH_SETUP:-auto}
+[[ $source == auto || $source == conda ]] || die "HUTCH_SETUP must be auto or conda, not $source"
+
+case $(uname -m) in
+x86_64) readonly conda_platform=linux-64 ;;
+aarch64) readonly conda_platform=linux-aarch64 ;;
+*) die "Hutch runs on x86-64 and arm64, not $(uname -m)" ;;
+esac
+
+# conda's libraries and the system's compiler target different C libraries, so one missing piece
+# brings the whole toolchain. zlib and the rest are named by the libraries' pkg-config files.
+readonly conda_toolchain="gcc=13 sysroot_$conda_platform=2.34 meson ninja pkg-config libevent
+    libmicrohttpd libcurl yaml libseccomp python=3.11 zlib"
+
+# The list of needs. Each row is: need "PROBE" "APT PACKAGES" "CONDA PACKAGES".
+list_needs() {
+    if wanted build; then
+        need "has ${CC:-cc}" "gcc" "$conda_toolchain"
+        need "has_static_libc" "libc6-dev" "$conda_toolchain"
+        need "has meson" "meson" "$conda_toolchain"
+        need "has ninja" "ninja-build" "$conda_toolchain"
+        need "has pkg-config" "pkg-config" "$conda_toolchain"
+        need "has_library libevent" "libevent-dev" "$conda_toolchain"
+        need "has_library libmicrohttpd" "libmicrohttpd-dev" "$conda_toolchain"
+        need "has_library libcurl" "libcurl4-openssl-dev" "$conda_toolchain"
+        need "has_library yaml-0.1" "libyaml-dev" "$conda_toolchain"
+        need "has_library libseccomp" "libseccomp-dev" "$conda_toolchain"
+        need "has_library python3" "python3-dev" "$conda_toolchain"
+    fi
+    if wanted guests; then
+        need "guest_python" \
+            "python3 python3-numpy python3-pandas python3-matplotlib python3-requests" \
+            "python=3.11 numpy pandas matplotlib-base requests"
+        need "has_axios" "node-axios" "nodejs=20"
+    fi
+    if wanted guests lint; then
+        need "guest_node" "nodejs" "nodejs=20"
+    fi
+    if wanted test lint bench; then
+        need "tools_python" "python3-venv ca-certificates" "python=3.11"
+    fi
+    if wanted test; then
+        need "has_library cmocka" "libcmocka-dev" "$conda_toolchain cmocka"
+        need "has_library jansson" "libjansson-dev" "$conda_toolchain jansson"
+        need "has_cpython_tests" "libpython$(system_python_version)-testsuite" ""
+        need "has ip" "iproute2" ""
+        need "has setpriv" "util-linux" "util-linux"
+        need "has curl" "curl" "curl"
+    fi
+    if wanted lint; then
+        # Debian packages npm apart from Node; other builds of Node include it and conflict.
+        need "has npm" "npm" "nodejs=20"
+        # Debian 12's version, since each release formats a little differently.
+        need "has clang-format" "clang-format" "clang-format=14"
+        need "has clang-tidy" "clang-tidy" "clang-tools=14"
+        need "has shellcheck" "shellcheck" "shellcheck"
+    fi
+    if wanted bench; then
+        need "has bwrap" "bubblewrap" "bubblewrap"
+        need "has runsc" "runsc" ""
+    fi
+}
+
+wanted() {
+    local group
+    for group; do
+        [[ $groups != *" $group "* ]] || return 0
+    done
+    return 1
+}
+
+has_library() { pkg-config --exists "$1"; }
+
+has_static_libc() { [[ $(${CC:-cc} -print-file-name=libc.a) == /* ]]; }
+
+has_axios() {
+    local node
+    node=$(guest_node) || return
+    [[ -d ${node%/bin/*}/lib/node_modules/axios || -d /usr/share/nodejs/axios ]]
+}
+
+has_cpython_tests() {
+    first_python 'find_spec("test.test_json")' "$(guest_python || echo /usr/bin/python3)"
+}
+
+system_python_version() {
+    /usr/bin/python3 -I -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null ||
+        echo 3.11
+}
+
+conda_has_all() {
+    local package
+    for package; do
+        compgen -G "$conda_prefix/conda-meta/${package%%=*}-[0-9]*.json" >/dev/null || return
+    done
+}
+
+need() {
+    local probe apt conda
+    read -ra probe <<<"$1"
+    read -ra apt <<<"$2"
+    read -ra conda <<<"${3//$'\n'/ }"
+    if "${probe[@]}" &>/dev/null; then
+        if [[ $source == auto ]] || conda_has_all "${conda[@]}"; then
+            return
+        fi
+    fi
+    missing_apt+=("${apt[@]}")
+    missing_conda+=("${conda[@]}")
+    ((${#conda[@]})) || missing_apt_only+=("${apt[@]}")
+}
+
+find_missing() {
+    missing_apt=() missing_conda=() missing_apt_only=()
+    hash -r
+    list_needs
+}
+
+can_use_apt() {
+    [[ $source == auto ]] && has apt-get || return
+    ((EUID != 0)) || return 0
+    has sudo || return
+    # Ask for a password only of someone whom sudo is likely to accept.
+    sudo -n true 2>/dev/null || { [[ -t 0 && " $(id -nG) " =~ \ (sudo|admin|wheel)\  ]] && sudo -v; }
+}
+
+install_from_apt() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120)
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    say "Installing with apt: $*"
+    # One unreachable third-party source fails the update but need not stop the installation.
+    "${apt[@]}" update || say "warning: apt-get update failed; trying the lists already here"
+    "${apt[@]}" install -y --no-install-recommends --no-remove "$@"
+}
+
+install_from_conda() {
+    local client packages action=create
+    client=$(conda_client) || die "some dependencies are missing. Either have an administrator run
+    apt-get install ${missing_apt[*]}
+or put micromamba, mamba or conda on PATH and try again. None of them needs root: follow
+\"Micromamba Installation\" in the Mamba documentation, or install Miniforge."
+    mapfile -t packages < <(printf '%s\n' "$@" | sort -u)
+    [[ ! -d $conda_prefix/conda-meta ]] || action=install
+    say "Installing from conda-forge into $conda_prefix: ${packages[*]}"
+    "$client" "$action" --yes --quiet --prefix "$conda_prefix" \
+        --override-channels --channel conda-forge "${packages[@]}"
+    use_conda_prefix
+}
+
+# conda-forge has no axios. This touches only the Node that set-up itself installed.
+install_conda_axios() {
+    [[ -x $conda_prefix/bin/npm && ! -d $conda_prefix/lib/node_modules/axios ]] || return 0
+    say "Installing with npm into $conda_prefix: axios"
+    npm install --global --prefix "$conda_prefix" "${npm_flags[@]}" axios@1
+}
+
+install_system_packages() {
+    find_missing
+    if ((${#missing_apt[@]})) && can_use_apt; then
+        install_from_apt "${missing_apt[@]}"
+        find_missing
+    fi
+    # Also reached after apt, when the distribution's version is too old. Twice, because the
+    # first round may bring an interpreter or compiler that hides the one that had the packages.
+    for _ in 1 2; do
+        ((${#missing_conda[@]})) || break
+        install_from_conda "${missing_conda[@]}"
+        ! wanted guests || install_conda_axios
+        find_missing
+    done
+    ((${#missing_conda[@]} == 0)) || die "still unusable after installation: ${missing_apt[*]}"
+    if ((${#missing_apt_only[@]})); then
+        say "warning: conda-forge has no equivalent of: ${missing_apt_only[*]}"
+        say "         What depends on these cannot run until an administrator installs them."
+    fi
+}
+
+# A copy of each list is kept beside what it installed, so an unchanged list costs nothing.
+install_python_tools() {
+    local list=$1 venv=$tools/venv
+    local installed=$venv/${list//\//-}
+    if [[ ! -x $venv/bin/pip || ! -x $venv/bin/python ]]; then
+        "$(tools_python)" -m venv --clear "$venv"
+    fi
+    ! cmp -s "$list" "$installed" || return 0
+    say "Installing with pip into $venv: $list"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$list" || return
+    cp "$list" "$installed"
+}
+
+install_node_tools() {
+    ! cmp -s package-lock.json node_modules/.installed || return 0
+    say "Installing with npm into node_modules: package-lock.json"
+    npm ci --include=dev "${npm_flags[@]}"
+    cp package-lock.json node_modules/.installed
+}
+
+readonly npm_flags=(--ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error)
+
+for group; do
+    [[ $group =~ ^(build|guests|test|lint|bench)$ ]] || die "unknown group: $group"
+done
+install_system_packages
+if wanted test lint; then
+    install_python_tools scripts/requirements.txt
+fi
+if wanted lint; then
+    install_node_tools
+fi
+if wanted bench; then
+    install_python_tools bench/requirements.txt ||
+        say "warning: sandlock could not be installed; the benchmark will report it as unavailable"
+fi
