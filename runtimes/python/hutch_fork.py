@@ -8,6 +8,7 @@ import io
 import json
 import os
 import sys
+from functools import partial
 from types import GeneratorType, ModuleType
 
 import hutch_template
@@ -16,7 +17,7 @@ from hutch_program import RUNTIME, run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
 # Python specialises a function's bytecode, which writes to it, during its first few calls.
 WARM_UP_ROUNDS = 20
@@ -33,8 +34,8 @@ REHEARSAL = json.dumps(
 PLAIN_FILES = {io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
 
 
-def become_fork(preloads: list[str]) -> None:
-    """Returns only in a fork, which is locked down in a sandbox of its own."""
+def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
+    """Returns only in a fork, locked down in a sandbox of its own, with the way to end it."""
     for name in preloads:
         __import__(name)
     for _ in range(WARM_UP_ROUNDS):
@@ -51,18 +52,19 @@ def become_fork(preloads: list[str]) -> None:
     if has_time:
         _rehearse()
     gc.freeze()
+    return partial(_finish_quickly, atexit._ncallbacks())
 
 
-def finish_quickly(channel: Channel, exit_code: int) -> None:
+def _finish_quickly(preloaded_callbacks: int, channel: Channel, exit_code: int) -> None:
     """Does the visible part of finalisation and ends the run.
 
     Returns instead if only the real finalisation would be faithful. That touches every object
     inherited from the template, which takes tens of milliseconds under pandas.
     """
     threading = sys.modules.get("threading")
+    if atexit._ncallbacks() > preloaded_callbacks or (threading and threading.active_count() > 1):
+        channel.flush()  # more of the program is about to run, and it could end the process
     if threading:
-        if threading.active_count() > 1:
-            channel.flush()  # another thread could end the process
         threading._shutdown()
     atexit._run_exitfuncs()
     is_alone = not threading or threading.active_count() == 1

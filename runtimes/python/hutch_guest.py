@@ -31,7 +31,7 @@ def main() -> None:
         import hutch_fork
     hide_runtime()
     if forked:
-        hutch_fork.become_fork(sys.argv[2:])
+        finish = hutch_fork.become_fork(sys.argv[2:])
     else:
         hutch_imports.unload_if_shadowed(STARTUP_MODULES)
 
@@ -39,7 +39,7 @@ def main() -> None:
     sys.path.insert(0, hutch_imports.WORKSPACE)
     exit_code = hutch_program.run(channel.read_request(), channel, fresh)
     if forked:
-        hutch_fork.finish_quickly(channel, exit_code)
+        finish(channel, exit_code)
     channel.flush()
     sys.exit(exit_code)
 
