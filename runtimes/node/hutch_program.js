@@ -43,7 +43,8 @@ function run(channel, finish) {
   const reporter = new Reporter(channel, isModule ? undefined : finish);
   if (request.arguments === null) {
     const needsCopy = isModule && !Reflect.get(process.features, "require_module");
-    process.nextTick(Module.runMain, needsCopy ? copyAsEsModule(file, source) : file);
+    if (needsCopy) process.argv[1] = copyAsEsModule(file, source);
+    process.nextTick(Module.runMain, process.argv[1]);
     return;
   }
   const loading = isModule ? importMain(file, source) : requireMain(file, source);

@@ -1,0 +1,5 @@
+import sys
+
+print(repr(input("prompt> ")))
+print(repr(sys.stdin.read()))
+input()
