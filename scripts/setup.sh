@@ -54,7 +54,7 @@ list_needs() {
         need "has_library jansson" "libjansson-dev" "$conda_toolchain jansson"
         need "has_cpython_tests" "libpython$(system_python_version)-testsuite" ""
         need "has ip" "iproute2" ""
-        need "has setpriv" "util-linux" "util-linux"
+        need "has setpriv" "util-linux" ""
         need "has curl" "curl" "curl"
     fi
     if wanted lint; then
