@@ -1,0 +1,78 @@
+#include <string.h>
+
+#include "base/base64.h"
+#include "base/json.h"
+#include "base/utf8.h"
+
+static void write_escape(struct buffer *out, unsigned char byte)
+{
+    static const char characters[] = "\"\\\n\r\t";
+    static const char letters[] = "\"\\nrt";
+    static const char hex[] = "0123456789abcdef";
+    const char *known = byte ? strchr(characters, byte) : NULL;
+    if (known)
+        buffer_add(out, (char[]){'\\', letters[known - characters]}, 2);
+    else if (byte < ' ')
+        buffer_add(out, (char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 15]}, 6);
+    else
+        buffer_add_text(out, "\xEF\xBF\xBD");
+}
+
+void json_write_string(struct buffer *out, struct span text)
+{
+    buffer_add_text(out, "\"");
+    size_t copied = 0;
+    for (size_t at = 0; at < text.size;) {
+        unsigned char byte = (unsigned char)text.data[at];
+        size_t plain = byte >= 0x80 ? utf8_character_size(span_from(text, at))
+                                    : (size_t)(byte >= ' ' && byte != '"' && byte != '\\');
+        at += plain;
+        if (plain == 0) {
+            buffer_add(out, text.data + copied, at - copied);
+            write_escape(out, byte);
+            copied = ++at;
+        }
+    }
+    buffer_add_span(out, span_from(text, copied));
+    buffer_add_text(out, "\"");
+}
+
+void json_write_base64(struct buffer *out, struct span bytes)
+{
+    buffer_add_text(out, "\"");
+    base64_encode(out, bytes);
+    buffer_add_text(out, "\"");
+}
+
+void json_write_compact(struct buffer *out, struct span value)
+{
+    /* A checked string holds no raw line break, so every one is space between tokens. */
+    char *room = buffer_reserve(out, value.size);
+    size_t size = 0;
+    for (size_t at = 0; at < value.size; at++)
+        if (value.data[at] != '\n' && value.data[at] != '\r')
+            room[size++] = value.data[at];
+    buffer_commit(out, size);
+}
+
+void json_write_separator(struct buffer *out)
+{
+    if (out->size > 0 && !strchr("{[", out->data[out->size - 1]))
+        buffer_add_text(out, ",");
+}
+
+void json_write_key(struct buffer *out, const char *name)
+{
+    json_write_separator(out);
+    json_write_string(out, span_of(name));
+    buffer_add_text(out, ":");
+}
+
+void json_write_text_member(struct buffer *out, const char *name, const char *text)
+{
+    json_write_key(out, name);
+    if (text)
+        json_write_string(out, span_of(text));
+    else
+        buffer_add_text(out, "null");
+}

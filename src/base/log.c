@@ -1,0 +1,28 @@
+#include "base/log.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static PRINTF(2, 0) void write_line(const char *level, const char *format, va_list arguments)
+{
+    char line[1024];
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    for (char *at = line; *at; at++)
+        if (iscntrl((unsigned char)*at))
+            *at = ' ';
+    (void)fprintf(stderr, "hutch: %s%s\n", level, line);
+}
+
+#define DEFINE_LEVEL(name, level)                                                                  \
+    void name(const char *format, ...)                                                             \
+    {                                                                                              \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        write_line(level, format, arguments);                                                      \
+        va_end(arguments);                                                                         \
+    }
+
+DEFINE_LEVEL(log_info, "")
+DEFINE_LEVEL(log_warning, "warning: ")
+DEFINE_LEVEL(log_error, "error: ")

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* The length of the well-formed character that text starts with, or 0. */
+size_t utf8_character_size(struct span text);
+bool utf8_is_valid(struct span text);
+/* The size of text without a last character that more bytes could still complete. */
+size_t utf8_complete_size(struct span text);
+void utf8_add(struct buffer *out, uint32_t code_point);
