@@ -1,0 +1,199 @@
+#include "guest/workspace.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+
+#define MAX_DEPTH 16
+
+struct workspace workspace_new(void)
+{
+    return (struct workspace){.open_file = -1, .stamp = {.tv_sec = time(NULL) - 1}};
+}
+
+int workspace_end_file(struct workspace *workspace, struct error *err)
+{
+    AUTO(fd_drop) int file = fd_take(&workspace->open_file);
+    if (file >= 0 && futimens(file, (struct timespec[]){workspace->stamp, workspace->stamp}) < 0)
+        return error_errno(err, "set an input file's time");
+    return 0;
+}
+
+int workspace_begin_file(struct workspace *workspace, struct span path, struct error *err)
+{
+    if (workspace_end_file(workspace, err) < 0)
+        return error_result(err);
+    size_t start = workspace->inputs.size;
+    buffer_add_span(&workspace->inputs, path);
+    buffer_add(&workspace->inputs, "", 1);
+    const char *name = workspace->inputs.data + start;
+    if (file_make_parents(AT_FDCWD, name, 0755, err) < 0)
+        return error_result(err);
+    if (span_ends_with_any_case(path, "/"))
+        return 0;
+    workspace->open_file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    return workspace->open_file < 0 ? error_errno(err, "create %s", name) : 0;
+}
+
+int workspace_write(struct workspace *workspace, struct span bytes, struct error *err)
+{
+    if (fd_write_all(workspace->open_file, bytes.data, bytes.size) < 0)
+        return error_errno(err, "write the input files");
+    return 0;
+}
+
+bool workspace_is_full(void)
+{
+    struct statfs disk;
+    return statfs(".", &disk) == 0 && (disk.f_bavail == 0 || disk.f_ffree == 0);
+}
+
+struct collector {
+    const struct workspace *workspace;
+    const struct artifact_rules *rules;
+    workspace_sink *sink;
+    void *context;
+    dev_t device;
+    struct buffer path;
+    size_t count;
+    size_t total_size;
+    size_t skipped;
+};
+
+static void skip(struct collector *collector, enum skip_reason reason)
+{
+    if (collector->skipped++ >= MAX_SKIPPED_REPORTED)
+        return;
+    AUTO(buffer_drop) struct buffer payload = {0};
+    buffer_add(&payload, &(uint8_t){reason}, 1);
+    buffer_add_span(&payload, buffer_span(&collector->path));
+    buffer_truncate(&payload, GUEST_MAX_PATH);
+    collector->sink(collector->context, FRAME_SKIPPED, buffer_span(&payload));
+}
+
+static bool is_unchanged_input(const struct collector *collector, const struct stat *status)
+{
+    const struct workspace *workspace = collector->workspace;
+    if (status->st_mtim.tv_sec != workspace->stamp.tv_sec || status->st_mtim.tv_nsec != 0)
+        return false;
+    struct span inputs = buffer_span(&workspace->inputs);
+    for (struct span input; span_split(&inputs, '\0', &input);)
+        if (span_equals(input, buffer_span(&collector->path)))
+            return true;
+    return false;
+}
+
+static bool has_wanted_suffix(const struct collector *collector)
+{
+    const char *dot = strrchr(collector->path.data, '.');
+    struct span suffixes = span_of(collector->rules->suffixes);
+    return suffixes.size == 0 || span_list_has(suffixes, ' ', span_of(dot));
+}
+
+static void send_file(struct collector *collector, int folder, const char *name, size_t size)
+{
+    /* O_NONBLOCK, since a process still running could have put a FIFO in the file's place. */
+    AUTO(fd_drop) int file = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0) {
+        skip(collector, SKIP_UNREADABLE);
+        return;
+    }
+    collector->count++;
+    collector->total_size += size;
+    collector->sink(collector->context, FRAME_ARTIFACT, buffer_span(&collector->path));
+    AUTO(buffer_drop) struct buffer chunk = {0};
+    char *bytes = buffer_reserve(&chunk, FRAME_MAX_PAYLOAD);
+    for (ssize_t got; size > 0; size -= (size_t)got) {
+        got = read(file, bytes, size < FRAME_MAX_PAYLOAD ? size : FRAME_MAX_PAYLOAD);
+        if (got <= 0)
+            return;
+        collector->sink(collector->context, FRAME_ARTIFACT_DATA, (struct span){bytes, (size_t)got});
+    }
+}
+
+static void collect_file(struct collector *collector, int folder, const char *name,
+                         const struct stat *status)
+{
+    const struct artifact_rules *rules = collector->rules;
+    size_t size = (size_t)status->st_size;
+    if (is_unchanged_input(collector, status))
+        return;
+    if (!S_ISREG(status->st_mode))
+        skip(collector, SKIP_NOT_REGULAR);
+    else if (!has_wanted_suffix(collector))
+        skip(collector, SKIP_TYPE);
+    else if (size == 0 && rules->skip_empty)
+        skip(collector, SKIP_EMPTY);
+    else if (size > rules->max_file_size || size > rules->max_total_size - collector->total_size)
+        skip(collector, SKIP_TOO_LARGE);
+    else if (collector->count >= rules->max_count)
+        skip(collector, SKIP_TOO_MANY);
+    else
+        send_file(collector, folder, name, size);
+}
+
+static int is_listed(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && strcmp(entry->d_name, "__pycache__") != 0 &&
+           strcmp(entry->d_name, "node_modules") != 0;
+}
+
+static void collect_folder(struct collector *collector, int folder, unsigned depth);
+
+static void collect_entry(struct collector *collector, int folder, const char *name, unsigned depth)
+{
+    const char *only_folder = collector->rules->folder;
+    struct stat status;
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+        skip(collector, SKIP_UNREADABLE);
+    } else if (status.st_dev != collector->device) {
+        return; /* an interpreter mounted beneath the workspace */
+    } else if (collector->path.size >= GUEST_MAX_PATH || depth > MAX_DEPTH ||
+               (S_ISDIR(status.st_mode) && *only_folder &&
+                strcmp(collector->path.data, only_folder) != 0)) {
+        skip(collector, SKIP_LOCATION);
+    } else if (S_ISDIR(status.st_mode)) {
+        AUTO(fd_drop) int inner = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        buffer_add_text(&collector->path, "/");
+        collect_folder(collector, inner, depth + 1);
+    } else {
+        collect_file(collector, folder, name, &status);
+    }
+}
+
+static void collect_folder(struct collector *collector, int folder, unsigned depth)
+{
+    struct dirent **entries = NULL;
+    int count = scandirat(folder, ".", &entries, is_listed, alphasort);
+    if (count < 0)
+        skip(collector, SKIP_UNREADABLE);
+    size_t path_size = collector->path.size;
+    for (int i = 0; i < count; i++) {
+        buffer_add_text(&collector->path, entries[i]->d_name);
+        collect_entry(collector, folder, entries[i]->d_name, depth);
+        buffer_truncate(&collector->path, path_size);
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+void workspace_collect(const struct workspace *workspace, const struct artifact_rules *rules,
+                       workspace_sink *sink, void *context)
+{
+    struct stat top;
+    if (rules->max_count == 0 || stat(GUEST_WORKSPACE, &top) < 0)
+        return;
+    struct collector collector = {.workspace = workspace,
+                                  .rules = rules,
+                                  .sink = sink,
+                                  .context = context,
+                                  .device = top.st_dev};
+    collect_folder(&collector, AT_FDCWD, 0);
+    buffer_drop(&collector.path);
+}

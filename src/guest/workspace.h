@@ -1,0 +1,28 @@
+/* The run's files, as init handles them: inside the sandbox and with the guest's own rights. */
+#pragma once
+
+#include <time.h>
+
+#include "base/error.h"
+#include "guest/protocol.h"
+
+/* Paths are relative to init's working directory, which is the workspace. */
+struct workspace {
+    int open_file;         /* the input being written, or -1 */
+    struct buffer inputs;  /* their paths, each NUL-terminated */
+    struct timespec stamp; /* every input's time; any later write changes it */
+};
+
+struct workspace workspace_new(void);
+
+int workspace_begin_file(struct workspace *workspace, struct span path, struct error *err);
+int workspace_write(struct workspace *workspace, struct span bytes, struct error *err);
+int workspace_end_file(struct workspace *workspace, struct error *err);
+
+bool workspace_is_full(void);
+
+typedef void workspace_sink(void *context, enum frame_type type, struct span payload);
+
+/* Gives ARTIFACT, ARTIFACT_DATA and SKIPPED frames for what the program wrote, by name. */
+void workspace_collect(const struct workspace *workspace, const struct artifact_rules *rules,
+                       workspace_sink *sink, void *context);
