@@ -1,0 +1,287 @@
+/*
+ * The builder makes, measures and destroys sandboxes. It is process 1 of the outer pid
+ * namespace, so every sandbox and template dies with it, and it exits when the server does.
+ */
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/fd.h"
+#include "base/kernel.h"
+#include "guest/protocol.h"
+#include "isolation/native/builder.h"
+#include "isolation/native/census.h"
+#include "isolation/native/identity.h"
+#include "isolation/native/lockdown.h"
+
+struct slot {
+    enum { SLOT_FREE, SLOT_IN_USE, SLOT_DYING } state;
+    pid_t init; /* zero once reaped */
+    char cgroup[24];
+    struct sandbox_shape shape;
+    struct sandbox_usage usage;
+};
+
+struct builder {
+    const struct builder_options *options;
+    struct builder_brief brief;
+    unsigned long long built;
+    size_t slots_used; /* the highest slot ever used, plus one */
+    int templates[MAX_TEMPLATES];
+    struct slot slots[MAX_SANDBOXES];
+};
+
+/* An order with everything that came with it. */
+struct delivery {
+    struct {
+        struct order order;
+        char command[MAX_COMMAND_SIZE + 1];
+    } message;
+    size_t command_size;
+    struct packet_fds fds;
+};
+
+static void notify(struct notice notice)
+{
+    if (packet_send(CONTROL_FD, &notice, sizeof notice, NULL) < 0)
+        _exit(EXIT_SUCCESS);
+}
+
+static int spawn_sandbox(struct builder *builder, const struct order *order, int stream,
+                         struct error *err)
+{
+    struct slot *slot = &builder->slots[order->slot];
+    const struct cgroup_tree *cgroups = &builder->brief.cgroups;
+    AUTO(packet_fds_drop) struct packet_fds entrances = {0};
+    int ends[2];
+    if (cgroup_create(cgroups, slot->cgroup, &order->shape, builder->options->cpu_percent, err) <
+            0 ||
+        cgroup_open_entrances(cgroups, slot->cgroup, &entrances, err) < 0)
+        return error_result(err);
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "create a pipe");
+    AUTO(fd_drop) int go_ahead = ends[0];
+    AUTO(fd_drop) int give_go_ahead = ends[1];
+    struct sandbox_plan plan = {
+        .confinement = {.shape = order->shape,
+                        .hard_limits = cgroups->version > 0,
+                        .landlock_abi = builder->brief.traits.landlock_abi},
+        .cgroup_entrances = entrances,
+        .stream = stream,
+        .go_ahead = go_ahead,
+        .template =
+            order->template_slot < MAX_TEMPLATES ? builder->templates[order->template_slot] : -1,
+        .rehearse = order->rehearse,
+    };
+    if (order->template_slot != NO_TEMPLATE && plan.template <0)
+        return error_set(err, ESRCH, "the template stopped");
+
+    pid_t pid = kernel_clone(CLONE_NEWUSER | CLONE_NEWPID | SIGCHLD);
+    if (pid < 0)
+        return error_errno(err, "create the sandbox's user namespace");
+    if (pid == 0) {
+        fd_drop(&give_go_ahead);
+        become_sandbox(builder->options, &plan);
+    }
+    slot->init = pid;
+    unsigned id = builder->brief.traits.private_uids ? 1 + order->slot : 0;
+    if (host_ids_map(pid, GUEST_ID, &(struct host_ids){id, id, 1}, true, err) < 0)
+        return error_result(err);
+    return write(give_go_ahead, "", 1) == 1 ? 0 : error_errno(err, "release the sandbox");
+}
+
+static void build(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    struct slot *slot = &builder->slots[order->slot];
+    *slot = (struct slot){.state = SLOT_IN_USE, .shape = order->shape};
+    (void)snprintf(slot->cgroup, sizeof slot->cgroup, "%llu", ++builder->built);
+    if (order->slot >= builder->slots_used)
+        builder->slots_used = order->slot + 1;
+    struct error err = {0};
+    if (delivery->fds.count == 1 && spawn_sandbox(builder, order, delivery->fds.fd[0], &err) < 0)
+        frame_send_failure(delivery->fds.fd[0], err.text);
+}
+
+static void take_census(struct slot *slot, bool for_cpu_only)
+{
+    uint64_t limit_kb = (uint64_t)slot->shape.memory_mb * KIB;
+    struct census census = census_take(slot->init, for_cpu_only ? UINT64_MAX : limit_kb);
+    struct sandbox_usage *usage = &slot->usage;
+    if (census.cpu_us > usage->cpu_us)
+        usage->cpu_us = census.cpu_us;
+    if (for_cpu_only)
+        return;
+    if (census.memory_kb > usage->peak_memory_kb)
+        usage->peak_memory_kb = census.memory_kb;
+    usage->out_of_processes |= census.threads >= slot->shape.processes;
+    if (census.memory_kb > limit_kb) {
+        usage->out_of_memory = true;
+        (void)kill(slot->init, SIGKILL);
+    }
+}
+
+static void measure(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    const struct cgroup_tree *cgroups = &builder->brief.cgroups;
+    struct slot *slot = &builder->slots[order->slot];
+    if (cgroups->version > 0)
+        cgroup_measure(cgroups, slot->cgroup, &slot->usage);
+    if (slot->init > 0 && (cgroups->version == 0 || cgroups->index[CONTROLLER_CPUACCT] < 0))
+        take_census(slot, cgroups->version > 0);
+    notify((struct notice){
+        .type = NOTICE_USAGE, .slot = order->slot, .ticket = order->ticket, .usage = slot->usage});
+}
+
+static void destroy(struct builder *builder, const struct delivery *delivery)
+{
+    struct slot *slot = &builder->slots[delivery->message.order.slot];
+    slot->state = SLOT_DYING;
+    /* An unreaped child's pid cannot have been reused. */
+    if (slot->init > 0)
+        (void)kill(slot->init, SIGKILL);
+}
+
+static void stop_template(struct builder *builder, const struct delivery *delivery)
+{
+    fd_drop(&builder->templates[delivery->message.order.template_slot]);
+}
+
+/* On failure the server sees the template's output end. */
+static void start_template(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    char *command = (char *)delivery->message.command;
+    int pair[2];
+    stop_template(builder, delivery);
+    if (delivery->fds.count != 2 || order->arguments_size > delivery->command_size ||
+        packet_pair(pair) < 0)
+        return;
+    AUTO(fd_drop) int theirs = pair[1];
+    builder->templates[order->template_slot] = pair[0];
+    if (fork() != 0)
+        return;
+    struct buffer arguments = {.data = command, .size = order->arguments_size};
+    struct buffer variables = {.data = command + arguments.size,
+                               .size = delivery->command_size - arguments.size};
+    become_template(builder->options,
+                    &(struct template_plan){.arguments = buffer_entries(&arguments),
+                                            .variables = buffer_entries(&variables),
+                                            .orders = theirs,
+                                            .output = delivery->fds.fd[0],
+                                            .ready = delivery->fds.fd[1]});
+}
+
+static const struct {
+    void (*obey)(struct builder *builder, const struct delivery *delivery);
+    bool about_template;
+    unsigned slot_state; /* that the sandbox's slot must be in */
+} orders[ORDER_TYPE_COUNT] = {
+    [ORDER_BUILD] = {.obey = build, .slot_state = SLOT_FREE},
+    [ORDER_MEASURE] = {.obey = measure, .slot_state = SLOT_IN_USE},
+    [ORDER_DESTROY] = {.obey = destroy, .slot_state = SLOT_IN_USE},
+    [ORDER_START_TEMPLATE] = {.obey = start_template, .about_template = true},
+    [ORDER_STOP_TEMPLATE] = {.obey = stop_template, .about_template = true},
+};
+
+/* False at the end of the orders, or at one that is not in the table. */
+static bool take_order(struct builder *builder)
+{
+    static struct delivery delivery;
+    const struct order *order = &delivery.message.order;
+    ssize_t size = packet_receive(CONTROL_FD, &delivery.message, sizeof *order + MAX_COMMAND_SIZE,
+                                  &delivery.fds);
+    if (size < (ssize_t)sizeof *order || order->type >= ORDER_TYPE_COUNT ||
+        !orders[order->type].obey)
+        return false;
+    if (orders[order->type].about_template
+            ? order->template_slot >= MAX_TEMPLATES
+            : order->slot >= MAX_SANDBOXES ||
+                  builder->slots[order->slot].state != orders[order->type].slot_state)
+        return false;
+    delivery.command_size = (size_t)size - sizeof *order;
+    delivery.message.command[delivery.command_size] = '\0';
+    orders[order->type].obey(builder, &delivery);
+    packet_fds_drop(&delivery.fds);
+    return true;
+}
+
+static void reap(struct builder *builder, int child_signals)
+{
+    struct signalfd_siginfo signal;
+    if (read(child_signals, &signal, sizeof signal) < 0)
+        return;
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG | __WALL)) > 0;)
+        for (size_t i = 0; i < builder->slots_used; i++)
+            if (builder->slots[i].init == pid)
+                builder->slots[i].init = 0;
+}
+
+/* Returns whether a cgroup must be tried again shortly. */
+static bool free_dead_slots(struct builder *builder)
+{
+    bool busy = false;
+    for (uint32_t i = 0; i < builder->slots_used; i++) {
+        struct slot *slot = &builder->slots[i];
+        if (slot->state != SLOT_DYING || slot->init > 0)
+            continue;
+        if (cgroup_remove(&builder->brief.cgroups, slot->cgroup)) {
+            slot->state = SLOT_FREE;
+            notify((struct notice){.type = NOTICE_FREED, .slot = i});
+        } else {
+            busy = true;
+        }
+    }
+    return busy;
+}
+
+/* Returns the descriptor on which children's deaths arrive. */
+static int settle_in(struct builder *builder, struct error *err)
+{
+    if (packet_receive(STDIN_FILENO, &builder->brief, sizeof builder->brief, NULL) !=
+        sizeof builder->brief)
+        return error_set(err, EPROTO, "the keeper gave no brief");
+    builder->brief.traits.landlock_abi = lockdown_landlock_abi();
+    for (size_t i = 0; i < MAX_TEMPLATES; i++)
+        builder->templates[i] = -1;
+    if (sethostname("sandbox", 7) < 0 || setdomainname("", 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+        return error_errno(err, "set up the outer namespaces");
+    /* Inherited: when the host runs short of memory, guests go first. It may already be higher. */
+    (void)file_set(AT_FDCWD, "/proc/self/oom_score_adj", err, "500");
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    int child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (child_signals < 0 || sigprocmask(SIG_BLOCK, &children, NULL) < 0)
+        return error_errno(err, "watch for children");
+    return lockdown_outer(err) < 0 ? error_result(err) : child_signals;
+}
+
+int builder_main(const struct builder_options *options)
+{
+    static struct builder builder;
+    builder.options = options;
+    struct error err;
+    int child_signals = settle_in(&builder, &err);
+    if (child_signals < 0) {
+        notify_failure(CONTROL_FD, &err);
+        return EXIT_FAILURE;
+    }
+    notify((struct notice){.type = NOTICE_UP, .traits = builder.brief.traits});
+    for (;;) {
+        struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
+        if (poll(watched, COUNT(watched), free_dead_slots(&builder) ? 2 : -1) < 0 && errno != EINTR)
+            return EXIT_FAILURE;
+        if (watched[1].revents)
+            reap(&builder, child_signals);
+        if (watched[0].revents && !take_order(&builder))
+            return EXIT_SUCCESS;
+    }
+}

@@ -1,0 +1,74 @@
+#include "isolation/native/census.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+
+static uint64_t cpu_ticks(int process)
+{
+    enum { FIRST_TIME_FIELD = 14, LAST_TIME_FIELD = 17 }; /* utime, stime, cutime, cstime */
+    char text[1024];
+    (void)file_peek(process, "stat", text, sizeof text);
+    /* Field 2 is the name, which the guest chooses; the last bracket is the kernel's. */
+    struct span fields = span_of(strrchr(text, ')'));
+    uint64_t ticks = 0;
+    struct span field;
+    for (int number = 2; number <= LAST_TIME_FIELD && span_split(&fields, ' ', &field); number++)
+        if (number >= FIRST_TIME_FIELD)
+            ticks += strtoull(field.data, NULL, 10);
+    return ticks;
+}
+
+/* A process whose first thread has exited shows its memory only under another thread. */
+static uint64_t memory_kb(int process, bool exact)
+{
+    DIR *threads = fdopendir(openat(process, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    uint64_t total = 0;
+    for (struct dirent *entry; threads && total == 0 && (entry = readdir(threads));) {
+        char path[300];
+        char text[4096];
+        (void)snprintf(path, sizeof path, "%s/%s", entry->d_name,
+                       exact ? "smaps_rollup" : "status");
+        struct span report = file_peek(dirfd(threads), path, text, sizeof text);
+        total = text_field(report, exact ? "Pss_Anon:" : "RssAnon:", 10) +
+                text_field(report, exact ? "Pss_Shmem:" : "RssShmem:", 10) +
+                text_field(report, exact ? "SwapPss:" : "VmSwap:", 10);
+    }
+    if (threads)
+        (void)closedir(threads);
+    return total;
+}
+
+static struct census count(pid_t init, bool exact)
+{
+    struct census census = {0};
+    char path[48];
+    (void)snprintf(path, sizeof path, "/proc/%d/root/proc", init);
+    DIR *processes = opendir(path);
+    for (struct dirent *entry; processes && (entry = readdir(processes));) {
+        if (!isdigit((unsigned char)entry->d_name[0]))
+            continue;
+        AUTO(fd_drop) int process = openat(dirfd(processes), entry->d_name, O_PATH | O_CLOEXEC);
+        char text[4096];
+        census.cpu_us += cpu_ticks(process) * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+        census.memory_kb += memory_kb(process, exact);
+        if (strcmp(entry->d_name, "1") != 0)
+            census.threads +=
+                text_field(file_peek(process, "status", text, sizeof text), "Threads:", 10);
+    }
+    if (processes)
+        (void)closedir(processes);
+    return census;
+}
+
+struct census census_take(pid_t init, uint64_t exact_above_kb)
+{
+    struct census census = count(init, false);
+    return census.memory_kb > exact_above_kb ? count(init, true) : census;
+}

@@ -1,0 +1,125 @@
+/* What the builder's children do between their birth and their exec. */
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/kernel.h"
+#include "guest/protocol.h"
+#include "isolation/native/builder.h"
+#include "isolation/native/lockdown.h"
+#include "isolation/native/mounts.h"
+
+#define TEMPLATE_SCRATCH_MB 256
+
+static void unblock_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    (void)sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static int raise_loopback(struct error *err)
+{
+    AUTO(fd_drop) int control = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    if (control < 0 || ioctl(control, SIOCSIFFLAGS, &request) < 0)
+        return error_errno(err, "bring up the loopback interface");
+    return 0;
+}
+
+/* The kernel counts these per user, and sandboxes may share one. */
+static int cap_user_quotas(struct error *err)
+{
+    if (file_set(AT_FDCWD, "/proc/sys/user/max_user_namespaces", err, "0") < 0 ||
+        file_set(AT_FDCWD, "/proc/sys/user/max_inotify_instances", err, "8") < 0 ||
+        file_set(AT_FDCWD, "/proc/sys/user/max_inotify_watches", err, "1024") < 0)
+        return error_result(err);
+    return 0;
+}
+
+/* Returns init's end of the door. The fork gets under way while we exec. */
+static int order_fork(const struct sandbox_plan *plan, struct error *err)
+{
+    int door[2];
+    int self = kernel_pidfd_open(getpid());
+    if (self < 0 || packet_pair(door) < 0)
+        return error_errno(err, "prepare for the template");
+    struct packet_fds fds = {.fd = {self, door[1]}, .count = 2};
+    for (size_t i = 0; i < plan->cgroup_entrances.count; i++)
+        fds.fd[fds.count++] = plan->cgroup_entrances.fd[i];
+    struct fork_order order = {.confinement = plan->confinement, .rehearse = plan->rehearse};
+    if (packet_send(plan->template, &order, sizeof order, &fds) < 0)
+        return error_errno(err, "reach the template");
+    return door[0];
+}
+
+static int furnish(const struct builder_options *options, const struct sandbox_plan *plan,
+                   struct error *err)
+{
+    char go_ahead = 0;
+    if (lockdown_enter_cgroups(plan->cgroup_entrances.fd, plan->cgroup_entrances.count, err) < 0)
+        return error_result(err);
+    if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
+        return error_errno(err, "create the sandbox's namespaces");
+    if (read(plan->go_ahead, &go_ahead, 1) != 1)
+        return error_set(err, EIO, "the sandbox's user namespace was not mapped");
+    if (cap_user_quotas(err) < 0 || raise_loopback(err) < 0 || lockdown_become_guest(err) < 0 ||
+        mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
+        return error_result(err);
+    return mounts_add_kernel_views(err);
+}
+
+_Noreturn void become_sandbox(const struct builder_options *options,
+                              const struct sandbox_plan *plan)
+{
+    static const int numbers[] = {0, 1, 2, INIT_SERVER_FD, INIT_DOOR_FD};
+    struct error err;
+    int stream = plan->stream;
+    int door = -1;
+    unblock_signals();
+    if (furnish(options, plan, &err) < 0 ||
+        (plan->template >= 0 && (door = order_fork(plan, &err)) < 0))
+        goto failed;
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (fd_arrange((int[]){null, null, null, stream, door}, numbers, door < 0 ? 4 : 5) < 0) {
+        (void)error_errno(&err, "close the builder's descriptors");
+        goto failed;
+    }
+    stream = INIT_SERVER_FD;
+    if (lockdown_finish(&plan->confinement, &err) < 0)
+        goto failed;
+    execve(GUEST_PROGRAMS "/" INIT_PROGRAM, (char *[]){"init", NULL}, (char *[]){NULL});
+    (void)error_errno(&err, "start init");
+failed:
+    frame_send_failure(stream, err.text);
+    _exit(EXIT_FAILURE);
+}
+
+_Noreturn void become_template(const struct builder_options *options,
+                               const struct template_plan *plan)
+{
+    static const int numbers[] = {0, 1, 2, TEMPLATE_ORDERS_FD, TEMPLATE_READY_FD};
+    struct error err;
+    unblock_signals();
+    /* A pipe, as each fork's standard input will be. */
+    int input[2];
+    if (pipe2(input, O_CLOEXEC) < 0 ||
+        fd_arrange((int[]){input[0], plan->output, plan->output, plan->orders, plan->ready},
+                   numbers, COUNT(numbers)) < 0)
+        _exit(EXIT_FAILURE);
+    if (setsid() < 0 || unshare(CLONE_NEWNS | CLONE_NEWIPC) < 0) {
+        (void)error_errno(&err, "create the template's namespaces");
+    } else if (mounts_add_scratch(options, TEMPLATE_SCRATCH_MB, &err) == 0) {
+        if (chdir(GUEST_WORKSPACE) == 0)
+            execve(plan->arguments[0], plan->arguments, plan->variables);
+        (void)error_errno(&err, "start %s", plan->arguments[0]);
+    }
+    dprintf(STDERR_FILENO, "%s\n", err.text);
+    _exit(EXIT_FAILURE);
+}

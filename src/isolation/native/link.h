@@ -1,0 +1,26 @@
+/* The server's end of the builder's socket. Sending never blocks: what does not fit is queued. */
+#pragma once
+
+#include "base/packet.h"
+#include "isolation/native/orders.h"
+
+struct link;
+
+struct link_events {
+    /* May not free the link. */
+    void (*notice)(void *context, const struct notice *notice);
+    /* May free the link. */
+    void (*closed)(void *context);
+    void *context;
+};
+
+/* Takes over the socket. */
+struct link *link_new(struct event_base *loop, int socket, struct link_events events);
+void link_drop(struct link **link);
+
+/*
+ * Takes over the descriptors. The queue is bounded by the slots: each has at most a build, a
+ * measurement and a destruction outstanding.
+ */
+void link_send(struct link *link, const struct order *order, struct span tail,
+               struct packet_fds fds);

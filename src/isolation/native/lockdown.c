@@ -1,0 +1,155 @@
+#include "isolation/native/lockdown.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "base/fd.h"
+#include "base/kernel.h"
+#include "guest/protocol.h"
+#include "syscall_filters.h"
+
+/* Landlock's interface, stated here because the headers we build with may predate it. */
+enum {
+    MAY_EXECUTE = 1 << 0,
+    MAY_WRITE_FILE = 1 << 1,
+    MAY_READ_FILE = 1 << 2,
+    MAY_READ_FOLDER = 1 << 3,
+    MAY_ALL_OF_ABI_2 = (1 << 14) - 1,
+    MAY_TRUNCATE = 1 << 14,          /* ABI 3 */
+    MAY_CONNECT_TO_SOCKET = 1 << 16, /* ABI 9 */
+    LANDLOCK_ASK_VERSION = 1,
+    LANDLOCK_PATH_RULE = 1,
+};
+
+struct __attribute__((packed)) landlock_path_rule {
+    uint64_t allowed;
+    int32_t folder;
+};
+
+static int load_filter(const struct sock_filter *steps, size_t count, struct error *err)
+{
+    struct sock_fprog program = {.len = (unsigned short)count,
+                                 .filter = (struct sock_filter *)steps};
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        return error_errno(err, "load the seccomp filter");
+    return 0;
+}
+
+int lockdown_outer(struct error *err)
+{
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return error_errno(err, "set no_new_privs");
+    return load_filter(outer_filter, COUNT(outer_filter), err);
+}
+
+int lockdown_landlock_abi(void)
+{
+    long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_ASK_VERSION);
+    return abi >= 2 ? (int)abi : 0;
+}
+
+static int apply_landlock(int abi, struct error *err)
+{
+    static const struct {
+        const char *path;
+        uint64_t allowed;
+    } rules[] = {
+        {.path = "/", .allowed = MAY_EXECUTE | MAY_READ_FILE | MAY_READ_FOLDER},
+        {.path = "/dev", .allowed = MAY_WRITE_FILE},
+        {.path = "/dev/shm", .allowed = UINT64_MAX},
+        {.path = "/tmp", .allowed = UINT64_MAX},
+        {.path = GUEST_WORKSPACE, .allowed = UINT64_MAX},
+    };
+    uint64_t handled =
+        MAY_ALL_OF_ABI_2 | (abi >= 3 ? MAY_TRUNCATE : 0) | (abi >= 9 ? MAY_CONNECT_TO_SOCKET : 0);
+    AUTO(fd_drop)
+    int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    if (ruleset < 0)
+        return error_errno(err, "create a Landlock ruleset");
+    for (size_t i = 0; i < COUNT(rules); i++) {
+        AUTO(fd_drop) int folder = open(rules[i].path, O_PATH | O_CLOEXEC);
+        struct landlock_path_rule rule = {.allowed = rules[i].allowed & handled, .folder = folder};
+        if (folder < 0 || syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_PATH_RULE, &rule, 0) < 0)
+            return error_errno(err, "add the Landlock rule for %s", rules[i].path);
+    }
+    if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+        return error_errno(err, "apply Landlock");
+    return 0;
+}
+
+static int apply_rlimits(const struct confinement *confinement, struct error *err)
+{
+    const struct sandbox_shape *shape = &confinement->shape;
+    const struct {
+        int resource;
+        rlim_t value;
+    } limits[] = {
+        {.resource = RLIMIT_NOFILE, .value = shape->open_files},
+        /* Counted per user namespace. A cgroup does the same job and also records each refusal. */
+        {.resource = RLIMIT_NPROC,
+         .value = confinement->hard_limits ? RLIM_INFINITY : shape->processes + 1},
+        /* Zero would still let the kernel pipe a dump to the host's crash reporter; one does not.
+         */
+        {.resource = RLIMIT_CORE, .value = 1},
+        {.resource = RLIMIT_SIGPENDING, .value = 256},
+        {.resource = RLIMIT_MEMLOCK, .value = 64 * KIB},
+        {.resource = RLIMIT_MSGQUEUE, .value = 0},
+        {.resource = RLIMIT_NICE, .value = 0},
+        {.resource = RLIMIT_RTPRIO, .value = 0},
+    };
+    for (size_t i = 0; i < COUNT(limits); i++) {
+        struct rlimit limit = {.rlim_cur = limits[i].value, .rlim_max = limits[i].value};
+        /* EPERM: the host's own limit is lower, and stays. */
+        if (setrlimit(limits[i].resource, &limit) < 0 && errno != EPERM)
+            return error_errno(err, "set resource limit %d", limits[i].resource);
+    }
+    return 0;
+}
+
+static int drop_capabilities(struct error *err)
+{
+    int capability = 0;
+    while (prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
+        capability++;
+    if (errno != EINVAL || capability == 0)
+        return error_errno(err, "empty the capability bounding set");
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (syscall(SYS_capset, &header, none) < 0)
+        return error_errno(err, "drop capabilities");
+    return 0;
+}
+
+int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (write(entrances[i], "0", 1) != 1)
+            return error_errno(err, "enter the sandbox's cgroup");
+    return 0;
+}
+
+int lockdown_become_guest(struct error *err)
+{
+    /* Raw calls: the C library's would signal threads that a fork has left behind. */
+    if (syscall(SYS_setresgid, GUEST_ID, GUEST_ID, GUEST_ID) < 0 ||
+        syscall(SYS_setresuid, GUEST_ID, GUEST_ID, GUEST_ID) < 0)
+        return error_errno(err, "become the sandbox's user");
+    if (setsid() < 0)
+        return error_errno(err, "start a session");
+    return 0;
+}
+
+int lockdown_finish(const struct confinement *confinement, struct error *err)
+{
+    if (chdir(GUEST_WORKSPACE) < 0)
+        return error_errno(err, "enter " GUEST_WORKSPACE);
+    if ((confinement->landlock_abi > 0 && apply_landlock(confinement->landlock_abi, err) < 0) ||
+        apply_rlimits(confinement, err) < 0 || drop_capabilities(err) < 0)
+        return error_result(err);
+    if (confinement->hard_limits)
+        return load_filter(inner_filter, COUNT(inner_filter), err);
+    return load_filter(inner_filter_for_soft_limits, COUNT(inner_filter_for_soft_limits), err);
+}

@@ -1,0 +1,22 @@
+/*
+ * The last steps before a process may see a request, shared by init and by a template's fork.
+ * Nothing here allocates or takes a lock, and each call affects the calling thread only, which
+ * must be the process's only one.
+ */
+#pragma once
+
+#include "isolation/native/orders.h"
+
+/* The guest's uid and gid in its own namespace. */
+#define GUEST_ID 1000
+
+/* For the builder: no_new_privs and the allow-list that all its descendants inherit. */
+int lockdown_outer(struct error *err);
+
+/* Zero where Landlock is missing, or so old that it would forbid moving files between folders. */
+int lockdown_landlock_abi(void);
+
+int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err);
+int lockdown_become_guest(struct error *err);
+/* Rlimits, Landlock, no capabilities, and the inner filter. */
+int lockdown_finish(const struct confinement *confinement, struct error *err);

@@ -1,0 +1,135 @@
+#include "isolation/native/mounts.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "base/kernel.h"
+#include "guest/protocol.h"
+
+/* The new mount interface, stated here because the headers we build with may predate it. */
+enum {
+    TREE_CLONE = 1,
+    TREE_RECURSIVE = 0x8000,
+    MOVE_FROM_DESCRIPTOR = 4,
+    ATTRIBUTE_READ_ONLY = 1,
+    ATTRIBUTE_NO_SUID = 2,
+    ATTRIBUTE_NO_DEVICES = 4,
+};
+
+struct mount_attributes {
+    uint64_t set, clear, propagation, user_namespace;
+};
+
+#define MAX_COVERED_PATHS 64
+
+int mount_copy(const char *path, enum mount_access access)
+{
+    struct mount_attributes attributes = {
+        .set = ATTRIBUTE_NO_SUID | (access == MOUNT_DEVICE ? 0 : ATTRIBUTE_NO_DEVICES) |
+               (access == MOUNT_WRITABLE ? 0 : ATTRIBUTE_READ_ONLY)};
+    AUTO(fd_drop)
+    int tree = (int)syscall(SYS_open_tree, AT_FDCWD, path, TREE_CLONE | TREE_RECURSIVE | O_CLOEXEC);
+    if (tree < 0 || syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | TREE_RECURSIVE,
+                            &attributes, sizeof attributes) < 0)
+        return -1;
+    return fd_take(&tree);
+}
+
+int mount_attach(int tree, const char *path, struct error *err)
+{
+    struct stat status;
+    if (file_make_parents(AT_FDCWD, path, 0755, err) < 0)
+        return error_result(err);
+    if (fstat(tree, &status) < 0 ||
+        ((S_ISDIR(status.st_mode) ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0)) < 0 &&
+         errno != EEXIST) ||
+        syscall(SYS_move_mount, tree, "", AT_FDCWD, path, MOVE_FROM_DESCRIPTOR) < 0)
+        return error_errno(err, "mount %s", path);
+    return 0;
+}
+
+int mount_make_read_only(const char *path, struct error *err)
+{
+    struct mount_attributes attributes = {.set = ATTRIBUTE_READ_ONLY};
+    if (syscall(SYS_mount_setattr, AT_FDCWD, path, 0, &attributes, sizeof attributes) < 0)
+        return error_errno(err, "make %s read-only", path);
+    return 0;
+}
+
+/* The workspace comes last, because it covers the tmpfs that all three are cut from. */
+static const struct {
+    const char *source;
+    const char *target;
+    mode_t mode;
+} scratch_parts[] = {
+    {.source = GUEST_WORKSPACE "/tmp", .target = "/tmp", .mode = 01777},
+    {.source = GUEST_WORKSPACE "/shm", .target = "/dev/shm", .mode = 01777},
+    {.source = GUEST_WORKSPACE "/workspace", .target = GUEST_WORKSPACE, .mode = 0755},
+};
+
+static int mount_scratch(unsigned size_mb, struct error *err)
+{
+    char options[64];
+    (void)snprintf(options, sizeof options, "size=%um,nr_inodes=%u", size_mb, 1024 + size_mb * 256);
+    if (mount("scratch", GUEST_WORKSPACE, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0)
+        return error_errno(err, "mount the scratch space");
+    for (size_t i = 0; i < COUNT(scratch_parts); i++)
+        if (mkdir(scratch_parts[i].source, 0) < 0 ||
+            chmod(scratch_parts[i].source, scratch_parts[i].mode) < 0 ||
+            mount(scratch_parts[i].source, scratch_parts[i].target, NULL, MS_BIND, NULL) < 0)
+            return error_errno(err, "mount %s", scratch_parts[i].target);
+    return 0;
+}
+
+static bool is_covered_by_scratch(const char *path)
+{
+    for (size_t i = 0; i < COUNT(scratch_parts); i++)
+        if (path_is_within(path, scratch_parts[i].target))
+            return true;
+    return false;
+}
+
+int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, struct error *err)
+{
+    /* An interpreter may live under /tmp or /workspace. It is lifted over the new mounts. */
+    struct {
+        const char *path;
+        int tree;
+    } covered[MAX_COVERED_PATHS];
+    size_t count = 0;
+    char **cursor = options->words;
+    for (const char *path;
+         count < COUNT(covered) && (path = builder_options_next(&cursor, OPTION_HOST_PATH));) {
+        int tree = is_covered_by_scratch(path) ? mount_copy(path, MOUNT_READ_ONLY) : -1;
+        if (tree >= 0) {
+            covered[count].path = path;
+            covered[count++].tree = tree;
+        }
+    }
+    int result = mount_scratch(size_mb, err);
+    for (size_t i = 0; i < count; i++) {
+        if (result == 0)
+            result = mount_attach(covered[i].tree, covered[i].path, err);
+        fd_drop(&covered[i].tree);
+    }
+    return result;
+}
+
+int mounts_add_kernel_views(struct error *err)
+{
+    /* Readable by anyone, but about the host: its boot line, keys, keystroke timing and layout. */
+    static const char *const masked[] = {"/proc/cmdline", "/proc/keys", "/proc/interrupts",
+                                         "/proc/kallsyms"};
+    if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+              "newinstance,ptmxmode=0666,max=16") < 0)
+        return error_errno(err, "mount /dev/pts");
+    if (mount("proc", "/proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return error_errno(err, "mount /proc");
+    for (size_t i = 0; i < COUNT(masked); i++)
+        if (mount("/dev/null", masked[i], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+            return error_errno(err, "mask %s", masked[i]);
+    return 0;
+}

@@ -1,0 +1,17 @@
+/* Detached mounts, and the parts of the file system that each sandbox has for itself. */
+#pragma once
+
+#include "isolation/native/options.h"
+
+enum mount_access { MOUNT_READ_ONLY, MOUNT_DEVICE, MOUNT_WRITABLE };
+
+/* A detached copy of the tree at path, never set-uid. Returns it, or -1 with errno. */
+int mount_copy(const char *path, enum mount_access access);
+/* Attaches a detached tree, first making a folder or file for it if path has none. */
+int mount_attach(int tree, const char *path, struct error *err);
+int mount_make_read_only(const char *path, struct error *err);
+
+/* /workspace, /tmp and /dev/shm, on one tmpfs so that they share one size limit. */
+int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, struct error *err);
+/* The sandbox's own /proc and /dev/pts. */
+int mounts_add_kernel_views(struct error *err);

@@ -1,0 +1,85 @@
+/*
+ * The messages between the processes of native isolation.
+ *
+ *   server
+ *     | START
+ *   keeper     keeps the host's credentials; owns Hutch's cgroup; restarts the builder
+ *     | clone
+ *   builder    process 1 of the outer namespaces; takes the server's other orders
+ *     | clone                          | fork, exec
+ *   init  -------- fork order -------> template
+ */
+#pragma once
+
+#include "isolation/isolation.h"
+
+/* A sandbox's slot picks its host uid. It is free again once the builder says so. */
+#define MAX_SANDBOXES 4096
+#define MAX_TEMPLATES 32
+#define NO_TEMPLATE UINT32_MAX
+
+#define BUILDER_PROGRAM "hutch-builder"
+#define INIT_PROGRAM "hutch-init"
+
+/* The keeper and the builder each find their socket here; the builder's cgroups follow it. */
+#define CONTROL_FD 3
+
+/* Above RUNTIME_CHANNEL_FD, so out of the way of the interpreter's own descriptors. */
+#define TEMPLATE_ORDERS_FD 61
+#define TEMPLATE_READY_FD 62
+
+enum order_type {
+    ORDER_START, /* to the keeper; carries the builder's socket */
+    ORDER_BUILD, /* carries init's end of the guest stream */
+    ORDER_MEASURE,
+    ORDER_DESTROY,
+    ORDER_START_TEMPLATE, /* carries two pipes: for its output, and for its list of modules */
+    ORDER_STOP_TEMPLATE,
+    ORDER_TYPE_COUNT
+};
+
+#define MAX_COMMAND_SIZE (16 * KIB)
+
+/* For ORDER_START_TEMPLATE, the arguments and then the variables follow. */
+struct order {
+    uint32_t type;
+    uint32_t slot;
+    uint32_t template_slot;
+    uint32_t ticket; /* echoed in the answer */
+    uint32_t rehearse;
+    uint32_t arguments_size;
+    struct sandbox_shape shape;
+};
+
+enum notice_type { NOTICE_UP, NOTICE_FAILED, NOTICE_USAGE, NOTICE_FREED };
+
+struct notice {
+    uint32_t type;
+    uint32_t slot;
+    uint32_t ticket;
+    union {
+        struct isolation_traits traits;
+        struct error error;
+        struct sandbox_usage usage;
+    };
+};
+
+/* What a process must know to lock itself down. */
+struct confinement {
+    struct sandbox_shape shape;
+    bool hard_limits; /* cgroups are in force */
+    int landlock_abi;
+};
+
+/* Carries init's pidfd, the door, and then a file for joining each cgroup. */
+struct fork_order {
+    struct confinement confinement;
+    bool rehearse;
+};
+
+/* The options that the server gives the keeper, which passes them on to the builder. */
+#define OPTION_PROGRAMS "--programs"
+#define OPTION_HOST_PATH "--host-path"
+#define OPTION_NODE_MODULES "--node-modules"
+#define OPTION_CGROUPS "--cgroups"
+#define OPTION_CPU_PERCENT "--cpu-percent"

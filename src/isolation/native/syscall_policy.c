@@ -1,0 +1,215 @@
+/*
+ * The system call policy, and the build-time program that compiles it to BPF.
+ *
+ * Loading a filter costs a JIT compilation, so there are two. The builder loads the long
+ * allow-list once, and every template and sandbox inherits it. That list also admits the few
+ * calls that making a sandbox needs; a short second filter, loaded in each sandbox, takes
+ * those away. Both come from the tables here, so they cannot drift apart.
+ */
+#include <errno.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "base/macros.h"
+
+/* Names that an architecture lacks are passed over. Everything unlisted gets ENOSYS. */
+static const char guest_calls[] =
+    /* files */
+    "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
+    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl fdatasync flock "
+    "fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 ioctl lchown link linkat "
+    "lseek lstat mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe pipe2 pread64 "
+    "preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv rename "
+    "renameat renameat2 rmdir sendfile splice stat statfs statx symlink symlinkat sync_file_range "
+    "truncate umask unlink unlinkat utime utimensat utimes write writev "
+    "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr "
+    "removexattr lremovexattr fremovexattr "
+    /* waiting */
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
+    "futex inotify_add_watch inotify_init inotify_init1 inotify_rm_watch poll ppoll pselect6 "
+    "select "
+    "signalfd signalfd4 timerfd_create timerfd_gettime timerfd_settime "
+    /* memory */
+    "brk madvise membarrier mlock mlock2 mlockall mmap mprotect mremap msync munlock munlockall "
+    "munmap pkey_alloc pkey_free pkey_mprotect "
+    /* processes */
+    "arch_prctl capget capset clone execve execveat exit exit_group fork getcpu getpgid getpgrp "
+    "getpid getppid getpriority getrlimit getrusage getsid gettid pidfd_open pidfd_send_signal "
+    "prctl prlimit64 rseq sched_get_priority_max sched_get_priority_min sched_getaffinity "
+    "sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity "
+    "sched_setparam sched_setscheduler sched_yield get_robust_list set_robust_list set_tid_address "
+    "setpgid "
+    "setpriority setrlimit setsid vfork wait4 waitid "
+    /* a guest may confine itself further */
+    "landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp "
+    /* identity */
+    "getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid setgid "
+    "setgroups "
+    "setregid setresgid setresuid setreuid setuid "
+    /* signals and time */
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause "
+    "restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn "
+    "rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo setitimer sigaltstack tgkill time "
+    "timer_create "
+    "timer_delete timer_getoverrun timer_gettime timer_settime times tkill "
+    /* sockets; socket and socketpair themselves are below */
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
+    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown "
+    /* the system */
+    "getrandom sysinfo uname";
+
+/* For the builder and templates only. */
+static const char set_up_calls[] = "mount move_mount open_tree sethostname setns unshare";
+
+/* These hold memory that no process's size shows, so they are allowed only under a cgroup. */
+static const char hidden_memory_calls[] = "memfd_create shmget shmat shmctl shmdt";
+
+static const unsigned long namespace_flags[] = {CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET,
+                                                CLONE_NEWNS,     CLONE_NEWPID, CLONE_NEWUSER,
+                                                CLONE_NEWUTS};
+
+/* They push input into a terminal. */
+static const unsigned long refused_ioctls[] = {TIOCSTI, TIOCLINUX};
+
+#define ANY (-1)
+static const struct {
+    int family;
+    int type;
+    int protocol;
+} socket_kinds[] = {
+    {.family = AF_UNIX, .type = ANY, .protocol = 0},
+    {.family = AF_INET, .type = SOCK_STREAM, .protocol = 0},
+    {.family = AF_INET, .type = SOCK_STREAM, .protocol = IPPROTO_TCP},
+    {.family = AF_INET, .type = SOCK_DGRAM, .protocol = 0},
+    {.family = AF_INET, .type = SOCK_DGRAM, .protocol = IPPROTO_UDP},
+    {.family = AF_INET6, .type = SOCK_STREAM, .protocol = 0},
+    {.family = AF_INET6, .type = SOCK_STREAM, .protocol = IPPROTO_TCP},
+    {.family = AF_INET6, .type = SOCK_DGRAM, .protocol = 0},
+    {.family = AF_INET6, .type = SOCK_DGRAM, .protocol = IPPROTO_UDP},
+    /* The C library lists network interfaces through it. */
+    {.family = AF_NETLINK, .type = ANY, .protocol = NETLINK_ROUTE},
+};
+
+static void require(int result, const char *what)
+{
+    if (result < 0) {
+        (void)fprintf(stderr, "cannot compile the system call policy: %s\n", what);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static void add_calls(scmp_filter_ctx filter, uint32_t action, const char *names)
+{
+    char *copy = strdup(names);
+    char *rest = copy;
+    for (const char *name; (name = strsep(&rest, " "));) {
+        int number = seccomp_syscall_resolve_name(name);
+        require(number == __NR_SCMP_ERROR ? -1 : seccomp_rule_add(filter, action, number, 0), name);
+    }
+    free(copy);
+}
+
+static void add_sockets(scmp_filter_ctx filter)
+{
+    unsigned allowed_families = 0;
+    for (size_t i = 0; i < COUNT(socket_kinds); i++) {
+        struct scmp_arg_cmp tests[] = {
+            SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)socket_kinds[i].family),
+            SCMP_A2(SCMP_CMP_EQ, (scmp_datum_t)socket_kinds[i].protocol),
+            SCMP_A1(SCMP_CMP_MASKED_EQ, 0xF, (scmp_datum_t)socket_kinds[i].type),
+        };
+        unsigned count = socket_kinds[i].type == ANY ? 2 : 3;
+        require(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), count, tests),
+                "socket");
+        allowed_families |= 1U << socket_kinds[i].family;
+    }
+    /* Only for the usual errno: the default action would refuse these as well. */
+    for (unsigned family = 0; family < 64; family++)
+        if (family >= 32 || !(allowed_families >> family & 1))
+            require(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
+                                     SCMP_A0(SCMP_CMP_EQ, family)),
+                    "socket");
+    require(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1,
+                             SCMP_A0(SCMP_CMP_EQ, AF_UNIX)),
+            "socketpair");
+}
+
+static scmp_filter_ctx new_filter(uint32_t default_action, uint32_t architecture)
+{
+    scmp_filter_ctx filter = seccomp_init(default_action);
+    require(filter ? 0 : -1, "create a filter");
+    if (architecture != seccomp_arch_native()) {
+        require(seccomp_arch_remove(filter, SCMP_ARCH_NATIVE), "leave this architecture");
+        require(seccomp_arch_add(filter, architecture), "choose the architecture");
+    }
+    require(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)),
+            "other ABIs");
+    return filter;
+}
+
+static scmp_filter_ctx outer_filter(uint32_t architecture)
+{
+    scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(ENOSYS), architecture);
+    require(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "ask for a binary search");
+    add_calls(filter, SCMP_ACT_ALLOW, guest_calls);
+    add_calls(filter, SCMP_ACT_ALLOW, set_up_calls);
+    add_calls(filter, SCMP_ACT_ALLOW, hidden_memory_calls);
+    add_sockets(filter);
+    return filter;
+}
+
+static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_absent)
+{
+    scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, architecture);
+    add_calls(filter, SCMP_ACT_ERRNO(EPERM), set_up_calls);
+    if (also_absent)
+        add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), also_absent);
+    for (size_t i = 0; i < COUNT(namespace_flags); i++)
+        require(
+            seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
+                             SCMP_A0(SCMP_CMP_MASKED_EQ, namespace_flags[i], namespace_flags[i])),
+            "clone");
+    /* The kernel reads only the low 32 bits of the request. */
+    for (size_t i = 0; i < COUNT(refused_ioctls); i++)
+        require(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), 1,
+                                 SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, refused_ioctls[i])),
+                "ioctl");
+    return filter;
+}
+
+static void print_filter(const char *name, scmp_filter_ctx filter)
+{
+    FILE *compiled = tmpfile();
+    require(compiled ? seccomp_export_bpf(filter, fileno(compiled)) : -1, "export a filter");
+    require(fseek(compiled, 0, SEEK_SET), "read a filter back");
+    printf("static const struct sock_filter %s[] = {\n", name);
+    struct {
+        uint16_t code;
+        uint8_t if_true, if_false;
+        uint32_t operand;
+    } step;
+    while (fread(&step, sizeof step, 1, compiled) == 1)
+        printf("    {%u, %u, %u, %uU},\n", step.code, step.if_true, step.if_false, step.operand);
+    printf("};\n");
+    (void)fclose(compiled);
+    seccomp_release(filter);
+}
+
+int main(int count, char **arguments)
+{
+    uint32_t architecture = count == 2 ? seccomp_arch_resolve_name(arguments[1]) : 0;
+    require(architecture == SCMP_ARCH_X86_64 || architecture == SCMP_ARCH_AARCH64 ? 0 : -1,
+            "name the architecture, x86_64 or aarch64");
+    printf("/* Generated from syscall_policy.c. */\n#include <linux/filter.h>\n");
+    print_filter("outer_filter", outer_filter(architecture));
+    print_filter("inner_filter", inner_filter(architecture, NULL));
+    print_filter("inner_filter_for_soft_limits", inner_filter(architecture, hidden_memory_calls));
+    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
