@@ -1,0 +1,234 @@
+#include "engine/catalog.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/random.h"
+
+#define START_TIMEOUT_MS 60e3
+#define IDLE_TIMEOUT_MS 300e3
+#define RETRY_AFTER_MS 60e3
+#define MAX_SCANNED (256 * KIB)
+
+#define PYTHON_BASICS "json re math datetime collections itertools functools random time typing"
+
+/* Lightest first, since a fork costs in proportion to what its template holds. */
+static const struct template_kind kinds[CATALOG_SIZE] = {
+    {.name = "python",
+     .language = LANGUAGE_PYTHON,
+     .preloads = PYTHON_BASICS,
+     .signs = "",
+     .standing = true},
+    {.name = "python-io",
+     .language = LANGUAGE_PYTHON,
+     .preloads = PYTHON_BASICS " asyncio requests",
+     .signs = "asyncio requests",
+     .sign_weight = 1},
+    {.name = "python-data",
+     .language = LANGUAGE_PYTHON,
+     .preloads = PYTHON_BASICS " numpy pandas",
+     .signs = "numpy pandas",
+     .sign_weight = 3,
+     .standing = true},
+    {.name = "python-plot",
+     .language = LANGUAGE_PYTHON,
+     .preloads = PYTHON_BASICS " numpy pandas matplotlib.pyplot",
+     .signs = "numpy pandas matplotlib",
+     .sign_weight = 3},
+    {.name = "node",
+     .language = LANGUAGE_JAVASCRIPT,
+     .preloads = "fs path os util crypto",
+     .signs = "",
+     .standing = true},
+    {.name = "node-axios",
+     .language = LANGUAGE_JAVASCRIPT,
+     .preloads = "fs path os util crypto axios",
+     .signs = "axios",
+     .sign_weight = 1},
+};
+
+const char *template_state_name(enum template_state state)
+{
+    static const char *const names[] = {"idle", "starting", "ready", "unavailable"};
+    return names[state];
+}
+
+static void enter(struct catalog_entry *entry, enum template_state state)
+{
+    entry->state = state;
+    entry->changed_ms = clock_ms();
+    if (state != TEMPLATE_STARTING)
+        entry->catalog->changed(entry->catalog->context, entry);
+    if (entry->template && (state == TEMPLATE_IDLE || state == TEMPLATE_UNAVAILABLE)) {
+        entry->catalog->host->class->template_release(entry->template);
+        entry->template = NULL;
+    }
+}
+
+static void give_up(struct catalog_entry *entry, const char *why)
+{
+    if (!span_is(buffer_span(&entry->fault), why))
+        log_warning(
+            "the template %s is unavailable, so the runs it would serve start more slowly: %s",
+            entry->kind->name, why);
+    buffer_truncate(&entry->fault, 0);
+    buffer_add_text(&entry->fault, why);
+    enter(entry, TEMPLATE_UNAVAILABLE);
+}
+
+static void on_ready(void *context, struct span modules)
+{
+    struct catalog_entry *entry = context;
+    buffer_drop(&entry->fault);
+    buffer_truncate(&entry->modules, 0);
+    buffer_add_span(&entry->modules, modules);
+    enter(entry, TEMPLATE_READY);
+}
+
+static void start(struct catalog_entry *entry);
+
+static void on_stopped(void *context, const char *why)
+{
+    struct catalog_entry *entry = context;
+    if (entry->state != TEMPLATE_READY) {
+        give_up(entry, why);
+        return;
+    }
+    log_warning("the template %s stopped", entry->kind->name);
+    enter(entry, TEMPLATE_IDLE);
+    if (entry->kind->standing)
+        start(entry);
+}
+
+static void write_arguments(const struct catalog_entry *entry, struct buffer *arguments)
+{
+    enum language language = entry->kind->language;
+    buffer_add_entry(arguments, entry->catalog->environment->interpreters[language]);
+    if (language == LANGUAGE_JAVASCRIPT) {
+        /* Each fork restarts every thread, and finds V8's generator by this seed to replace it. */
+        uint32_t seed = 0;
+        random_fill(&seed, sizeof seed);
+        buffer_printf(arguments, "--v8-pool-size=1%c--random-seed=%u%c", 0, seed >> 1 | 1U << 30,
+                      0);
+    }
+    buffer_add_entry(arguments, languages[language].runtime);
+    buffer_add_entry(arguments, "--template");
+    struct span preloads = span_of(entry->kind->preloads);
+    for (struct span module; span_split(&preloads, ' ', &module);)
+        buffer_printf(arguments, "%.*s%c", (int)module.size, module.data, 0);
+}
+
+static void start(struct catalog_entry *entry)
+{
+    const struct catalog *catalog = entry->catalog;
+    if (entry->state != TEMPLATE_IDLE || !catalog->environment->interpreters[entry->kind->language])
+        return;
+    AUTO(buffer_drop) struct buffer arguments = {0};
+    write_arguments(entry, &arguments);
+    struct template_events events = {.ready = on_ready, .stopped = on_stopped, .context = entry};
+    struct error err;
+    if (catalog->host->class->template_start(catalog->host->isolation, buffer_span(&arguments),
+                                             buffer_span(&catalog->environment->variables), events,
+                                             &entry->template, &err) < 0)
+        give_up(entry, err.text);
+    else
+        enter(entry, TEMPLATE_STARTING);
+}
+
+void catalog_init(struct catalog *catalog)
+{
+    for (size_t i = 0; i < CATALOG_SIZE; i++)
+        catalog->entries[i] = (struct catalog_entry){.catalog = catalog, .kind = &kinds[i]};
+}
+
+void catalog_start_standing(struct catalog *catalog)
+{
+    for (size_t i = 0; i < CATALOG_SIZE; i++)
+        if (kinds[i].standing)
+            start(&catalog->entries[i]);
+}
+
+void catalog_tidy(struct catalog *catalog)
+{
+    double now = clock_ms();
+    for (struct catalog_entry *entry = catalog->entries; entry < catalog->entries + CATALOG_SIZE;
+         entry++) {
+        if (entry->state == TEMPLATE_STARTING && now - entry->changed_ms > START_TIMEOUT_MS)
+            give_up(entry, "it did not start within a minute");
+        else if ((entry->state == TEMPLATE_UNAVAILABLE &&
+                  now - entry->changed_ms > RETRY_AFTER_MS) ||
+                 (entry->state == TEMPLATE_READY && !entry->kind->standing &&
+                  now - entry->used_ms > IDLE_TIMEOUT_MS))
+            enter(entry, TEMPLATE_IDLE);
+    }
+}
+
+void catalog_stop(struct catalog *catalog)
+{
+    for (struct catalog_entry *entry = catalog->entries; entry < catalog->entries + CATALOG_SIZE;
+         entry++) {
+        enter(entry, TEMPLATE_IDLE);
+        buffer_drop(&entry->modules);
+        buffer_drop(&entry->fault);
+    }
+}
+
+static bool is_name_character(char character)
+{
+    return isalnum((unsigned char)character) || character == '_';
+}
+
+/* A guess, which costs only time when it is wrong. */
+static bool imports(struct span code, struct span module)
+{
+    const char *end = code.data + code.size;
+    for (const char *at = code.data;
+         (at = memmem(at, (size_t)(end - at), module.data, module.size)); at += module.size) {
+        if ((at > code.data && is_name_character(at[-1])) ||
+            (at + module.size < end && is_name_character(at[module.size])))
+            continue;
+        const char *line = at;
+        while (line > code.data && line[-1] != '\n' && at - line < 200)
+            line--;
+        struct span before = {line, (size_t)(at - line)};
+        if (span_contains(before, "import") || span_contains(before, "from ") ||
+            span_contains(before, "require"))
+            return true;
+    }
+    return false;
+}
+
+void catalog_score(const struct run_request *request, unsigned scores[CATALOG_SIZE])
+{
+    struct span code = buffer_span(&request->code);
+    code.size = code.size < MAX_SCANNED ? code.size : MAX_SCANNED;
+    for (size_t i = 0; i < CATALOG_SIZE; i++) {
+        scores[i] = 0;
+        struct span signs = span_of(kinds[i].language == request->language ? kinds[i].signs : "");
+        for (struct span sign; span_split(&signs, ' ', &sign);)
+            scores[i] += imports(code, sign) ? kinds[i].sign_weight : 0;
+    }
+}
+
+struct catalog_entry *catalog_choose(struct catalog *catalog, enum language language,
+                                     const unsigned scores[CATALOG_SIZE])
+{
+    for (;;) {
+        size_t best = CATALOG_SIZE;
+        for (size_t i = 0; i < CATALOG_SIZE; i++)
+            if (kinds[i].language == language &&
+                catalog->entries[i].state != TEMPLATE_UNAVAILABLE &&
+                (scores[i] > 0 || !kinds[i].signs[0]) &&
+                (best == CATALOG_SIZE || scores[i] > scores[best]))
+                best = i;
+        if (best == CATALOG_SIZE)
+            return NULL;
+        struct catalog_entry *entry = &catalog->entries[best];
+        entry->used_ms = clock_ms();
+        start(entry);
+        if (entry->state != TEMPLATE_UNAVAILABLE)
+            return entry;
+    }
+}

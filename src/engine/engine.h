@@ -1,0 +1,68 @@
+/* Runs code. The CLI, the native API and every dialect come here. Single-threaded, on one event
+ * loop. */
+#pragma once
+
+#include "engine/catalog.h"
+#include "engine/run.h"
+
+struct engine;
+struct run;
+
+struct engine_config {
+    const char *programs;
+    const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
+    const char *private_folder;               /* must stay out of guests' sight; may be NULL */
+    enum cgroup_policy cgroups;
+    double cpus;
+    struct limits limits;
+    struct limits ceilings;
+    unsigned pool_size; /* zero starts every interpreter afresh, which suits a single run */
+    unsigned concurrency;
+    unsigned queue_size;
+    double queue_timeout_s;
+};
+
+struct engine_events {
+    void (*healthy)(void *context);                         /* the first time only; may be NULL */
+    void (*broken)(void *context, const struct error *why); /* for good; may be NULL */
+    void *context;
+};
+
+int engine_open(struct event_base *loop, const struct engine_config *config,
+                struct engine_events events, struct engine **out, struct error *err);
+/* Release every run first. Returns once nothing is left on the host. *engine may be NULL. */
+void engine_drop(struct engine **engine);
+
+/* Gives up the privileges that the calling process needed only to open the engine. */
+int engine_shed_privileges(struct error *err);
+
+struct run_events {
+    void (*output)(void *context); /* the result's out or err has grown; may be NULL */
+    void (*done)(void *context);
+    void *context;
+};
+
+/*
+ * Takes over the request. The events come from the event loop, never from within this call.
+ * Fails with EINVAL for a request that this engine cannot serve, and EBUSY when the queue is full.
+ */
+int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
+                  struct run **out, struct error *err);
+/* Complete once `done` has been called. */
+const struct run_result *run_result_of(const struct run *run);
+/* Cancels the run if it has not ended. Allowed within `done`. *run may be NULL. */
+void run_drop(struct run **run);
+
+struct engine_status {
+    bool healthy;
+    const char *fault; /* why not */
+    const char *isolation;
+    const struct isolation_traits *traits;
+    const struct engine_config *config;
+    const struct environment *environment;
+    const struct catalog *catalog;
+    unsigned running;
+    unsigned queued;
+};
+
+struct engine_status engine_status_of(const struct engine *engine);

@@ -1,0 +1,122 @@
+#include "engine/execution.h"
+
+#include <event2/event.h>
+
+#include "base/clock.h"
+#include "engine/launch.h"
+
+/* How often a running sandbox is measured. A run that ends well before the first time never is. */
+#define WATCH_INTERVAL_MS 20
+/* How long the last measurement may take before the run is concluded without it. */
+#define LAST_MEASUREMENT_MS 2000
+
+static void arm(struct execution *execution, double ms)
+{
+    struct timeval delay = clock_interval(ms);
+    (void)evtimer_add(execution->timer, &delay);
+}
+
+static double limit_of(const struct execution *execution, enum limit limit)
+{
+    return execution->transcript.request->limits.value[limit];
+}
+
+static void conclude(struct execution *execution)
+{
+    (void)evtimer_del(execution->timer);
+    transcript_conclude(&execution->transcript, &execution->usage);
+    execution->on_end(execution->context);
+}
+
+static void on_last_measurement(void *context, const struct sandbox_usage *usage)
+{
+    struct execution *execution = context;
+    execution->usage = *usage;
+    conclude(execution);
+}
+
+static void end(struct execution *execution, enum ending ending)
+{
+    struct transcript *transcript = &execution->transcript;
+    transcript->ending = ending;
+    transcript->result.usage.wall_ms = clock_ms() - execution->started_ms;
+    guest_stop_listening(execution->guest);
+    if (ending == ENDING_EXITED && transcript->end.exit_code == 0 &&
+        transcript->result.usage.wall_ms < WATCH_INTERVAL_MS) {
+        conclude(execution);
+        return;
+    }
+    /* Only the sandbox's counters can say whether a limit was behind this ending. */
+    guest_measure(execution->guest, on_last_measurement, execution);
+    arm(execution, LAST_MEASUREMENT_MS);
+}
+
+static void on_measurement(void *context, const struct sandbox_usage *usage)
+{
+    struct execution *execution = context;
+    execution->measuring = false;
+    execution->usage = *usage;
+    if (usage->out_of_memory)
+        end(execution, ENDING_MEMORY_LIMIT);
+    else if ((double)usage->cpu_us > limit_of(execution, LIMIT_CPU_S) * 1e6)
+        end(execution, ENDING_CPU_LIMIT);
+}
+
+static void wait_to_watch(struct execution *execution)
+{
+    double left_ms =
+        limit_of(execution, LIMIT_TIMEOUT_S) * 1e3 - (clock_ms() - execution->started_ms);
+    arm(execution, left_ms < WATCH_INTERVAL_MS ? left_ms : WATCH_INTERVAL_MS);
+}
+
+static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct execution *execution = context;
+    if (execution->transcript.ending != ENDING_NONE) {
+        conclude(execution);
+    } else if (clock_ms() - execution->started_ms >= limit_of(execution, LIMIT_TIMEOUT_S) * 1e3) {
+        end(execution, ENDING_TIMEOUT);
+    } else {
+        if (!execution->measuring)
+            guest_measure(execution->guest, on_measurement, execution);
+        execution->measuring = true;
+        wait_to_watch(execution);
+    }
+}
+
+static void on_frame(void *context, const struct frame *frame)
+{
+    struct execution *execution = context;
+    transcript_add(&execution->transcript, frame);
+    if (execution->transcript.ending != ENDING_NONE)
+        end(execution, execution->transcript.ending);
+    else if (frame->type == FRAME_STDOUT || frame->type == FRAME_STDERR)
+        execution->on_output(execution->context);
+}
+
+static void on_closed(void *context)
+{
+    end(context, ENDING_LOST);
+}
+
+void execution_start(struct execution *execution, struct event_base *loop, struct guest *guest,
+                     const struct environment *environment, bool forked)
+{
+    struct buffer frames = {0};
+    launch_write(&frames, execution->transcript.request, environment, forked);
+    execution->guest = guest;
+    execution->started_ms = clock_ms();
+    guest_listen(guest, (struct guest_listener){
+                            .frame = on_frame, .closed = on_closed, .context = execution});
+    guest_send(guest, &frames);
+    execution->timer = evtimer_new(loop, on_timer, execution);
+    wait_to_watch(execution);
+}
+
+void execution_drop(struct execution *execution)
+{
+    if (execution->timer)
+        event_free(execution->timer);
+    guest_drop(&execution->guest);
+    transcript_drop(&execution->transcript);
+}

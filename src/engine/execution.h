@@ -1,0 +1,26 @@
+/* A run from the moment it has a sandbox: starts it, watches its limits, and ends it. */
+#pragma once
+
+#include "engine/environment.h"
+#include "engine/guest.h"
+#include "engine/transcript.h"
+
+struct execution {
+    struct transcript transcript;
+    struct guest *guest;
+    struct event *timer;
+    struct sandbox_usage usage;
+    double started_ms;
+    bool measuring;
+
+    /* Set by the owner. The second may drop the execution. */
+    void (*on_output)(void *context);
+    void (*on_end)(void *context);
+    void *context;
+};
+
+/* Takes over the guest. transcript.request must be set. */
+void execution_start(struct execution *execution, struct event_base *loop, struct guest *guest,
+                     const struct environment *environment, bool forked);
+/* Kills the sandbox, if there is one. */
+void execution_drop(struct execution *execution);

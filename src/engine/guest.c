@@ -1,0 +1,123 @@
+#include "engine/guest.h"
+
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+
+struct guest {
+    const struct isolation_class *class;
+    struct sandbox *sandbox; /* NULL once dropped from within a callback */
+    int stream;
+    struct event *readable;
+    struct event *writable;
+    struct guest_listener listener;
+    struct buffer inbox;
+    struct buffer outbox;
+    size_t sent;
+    bool dispatching;
+};
+
+static void free_guest(struct guest *guest)
+{
+    event_free(guest->readable);
+    event_free(guest->writable);
+    fd_drop(&guest->stream);
+    buffer_drop(&guest->inbox);
+    buffer_drop(&guest->outbox);
+    free(guest);
+}
+
+static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct guest *guest = context;
+    char bytes[FRAME_MAX_PAYLOAD];
+    ssize_t got = recv(fd, bytes, sizeof bytes, 0);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    buffer_add(&guest->inbox, bytes, got > 0 ? (size_t)got : 0);
+
+    guest->dispatching = true;
+    struct span rest = buffer_span(&guest->inbox);
+    struct frame frame;
+    int found = 0;
+    while (guest->listener.frame && (found = frame_next(&rest, &frame)) > 0)
+        guest->listener.frame(guest->listener.context, &frame);
+    buffer_consume(&guest->inbox, guest->inbox.size - rest.size);
+    if (guest->listener.closed && (got <= 0 || found < 0)) {
+        struct guest_listener listener = guest->listener;
+        guest_stop_listening(guest);
+        listener.closed(listener.context);
+    }
+    guest->dispatching = false;
+    if (!guest->sandbox)
+        free_guest(guest);
+}
+
+/* A failure to write shows again on the reading side, after whatever init said last. */
+static void on_writable(evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct guest *guest = context;
+    ssize_t sent =
+        send(fd, guest->outbox.data + guest->sent, guest->outbox.size - guest->sent, MSG_NOSIGNAL);
+    guest->sent += sent > 0 ? (size_t)sent : 0;
+    if (guest->sent < guest->outbox.size && (sent >= 0 || errno == EAGAIN || errno == EINTR))
+        (void)event_add(guest->writable, NULL);
+    else
+        buffer_drop(&guest->outbox);
+}
+
+int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
+                 struct guest_listener listener, struct guest **out, struct error *err)
+{
+    struct sandbox *sandbox = NULL;
+    int stream = -1;
+    if (host->class->sandbox_create(host->isolation, spec, &sandbox, &stream, err) < 0)
+        return error_result(err);
+    struct guest *guest = NEW(struct guest);
+    *guest = (struct guest){
+        .class = host->class, .sandbox = sandbox, .stream = stream, .listener = listener};
+    guest->readable = event_new(host->loop, stream, EV_READ | EV_PERSIST, on_readable, guest);
+    guest->writable = event_new(host->loop, stream, EV_WRITE, on_writable, guest);
+    (void)event_add(guest->readable, NULL);
+    *out = guest;
+    return 0;
+}
+
+void guest_listen(struct guest *guest, struct guest_listener listener)
+{
+    guest->listener = listener;
+}
+
+void guest_stop_listening(struct guest *guest)
+{
+    guest->listener = (struct guest_listener){0};
+    (void)event_del(guest->readable);
+}
+
+void guest_send(struct guest *guest, struct buffer *frames)
+{
+    guest->outbox = buffer_take(frames);
+    guest->sent = 0;
+    on_writable(guest->stream, EV_WRITE, guest);
+}
+
+void guest_measure(struct guest *guest, sandbox_measured *done, void *context)
+{
+    guest->class->sandbox_measure(guest->sandbox, done, context);
+}
+
+void guest_drop(struct guest **guest)
+{
+    struct guest *dropped = *guest;
+    *guest = NULL;
+    if (!dropped)
+        return;
+    guest_stop_listening(dropped);
+    dropped->class->sandbox_release(dropped->sandbox);
+    dropped->sandbox = NULL;
+    if (!dropped->dispatching)
+        free_guest(dropped);
+}

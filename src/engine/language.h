@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/span.h"
+
+enum language { LANGUAGE_PYTHON, LANGUAGE_JAVASCRIPT, LANGUAGE_BASH, LANGUAGE_COUNT };
+
+struct language_traits {
+    const char *name;
+    const char *program;  /* looked for on PATH */
+    const char *suffixes; /* of its files, separated by spaces; the first is given to the code */
+    const char *runtime;  /* the script that starts the code, or NULL if the program does */
+    unsigned own_threads; /* the interpreter's, which do not count against `processes` */
+};
+
+extern const struct language_traits languages[LANGUAGE_COUNT];
+
+/* Each gives LANGUAGE_COUNT if there is no such language. */
+enum language language_named(struct span name);
+enum language language_of_file(const char *path);

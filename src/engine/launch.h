@@ -1,0 +1,12 @@
+/* Turns a request into the frames that start it. */
+#pragma once
+
+#include "engine/environment.h"
+#include "engine/run.h"
+
+/* Whether a fork of a template that has loaded these modules would behave like a fresh interpreter.
+ */
+bool launch_suits_fork(const struct run_request *request, struct span loaded_modules);
+
+void launch_write(struct buffer *out, const struct run_request *request,
+                  const struct environment *environment, bool forked);

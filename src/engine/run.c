@@ -1,0 +1,142 @@
+#include "engine/run.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+
+bool path_is_plain(struct span path)
+{
+    if (path.size == 0 || path.size >= GUEST_MAX_PATH || path.data[path.size - 1] == '/' ||
+        !utf8_is_valid(path))
+        return false;
+    for (size_t i = 0; i < path.size; i++)
+        if (iscntrl((unsigned char)path.data[i]))
+            return false;
+    for (struct span part; span_split(&path, '/', &part);)
+        if (part.size == 0 || part.size > NAME_MAX || span_is(part, ".") || span_is(part, ".."))
+            return false;
+    return true;
+}
+
+int run_request_add_file(struct run_request *request, struct span path, struct buffer *content,
+                         struct error *err)
+{
+    if (span_starts_with(path, GUEST_WORKSPACE "/"))
+        path = span_from(path, strlen(GUEST_WORKSPACE "/"));
+    else if (span_starts_with(path, "./"))
+        path = span_from(path, 2);
+    if (!path_is_plain(path))
+        return error_set(
+            err, EINVAL,
+            "\"%.*s\" is not a file in the workspace; give a relative path such as data/a.csv, "
+            "without \"..\" or control characters, of under %d bytes",
+            SPAN_FORMAT(path), GUEST_MAX_PATH);
+    if (request->file_count == MAX_INPUT_FILES)
+        return error_set(err, E2BIG, "a run takes at most %d files; send an archive instead",
+                         MAX_INPUT_FILES);
+    AUTO(string_drop) char *name = span_copy(path);
+    for (size_t i = 0; i < request->file_count; i++)
+        if (path_is_within(name, request->files[i].path) ||
+            path_is_within(request->files[i].path, name))
+            return error_set(err, EEXIST,
+                             "\"%.100s\" collides with \"%.100s\"; give each file its own path",
+                             name, request->files[i].path);
+    APPEND(request->files, request->file_count) =
+        (struct file){span_copy(path), buffer_take(content)};
+    return 0;
+}
+
+int run_request_add_variable(struct run_request *request, struct span name, struct span value,
+                             struct error *err)
+{
+    if (name.size == 0 || span_contains(name, "=") || span_has_nul(name) || span_has_nul(value))
+        return error_set(
+            err, EINVAL,
+            "\"%.*s\" cannot be set: a name must not be empty or hold \"=\", and neither "
+            "name nor value may hold NUL",
+            SPAN_FORMAT(name));
+    if (request->variables.size + name.size + value.size + 2 > MAX_VARIABLES_SIZE)
+        return error_set(err, E2BIG, "the variables exceed %zu KiB; pass large values as files",
+                         MAX_VARIABLES_SIZE / KIB);
+    buffer_printf(&request->variables, "%.*s=%.*s%c", (int)name.size, name.data, (int)value.size,
+                  value.data, 0);
+    return 0;
+}
+
+static void drop_files(struct file *files, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free(files[i].path);
+        buffer_drop(&files[i].content);
+    }
+    free(files);
+}
+
+void run_request_drop(struct run_request *request)
+{
+    buffer_drop(&request->code);
+    buffer_drop(&request->arguments);
+    buffer_drop(&request->outputs);
+    buffer_drop(&request->input);
+    buffer_drop(&request->variables);
+    drop_files(request->files, request->file_count);
+    *request = (struct run_request){0};
+}
+
+void run_result_fail(struct run_result *result, enum run_status status, const char *type,
+                     const char *format, ...)
+{
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    result->status = status;
+    buffer_drop(&result->value);
+    buffer_truncate(&result->error_type, 0);
+    buffer_truncate(&result->error_message, 0);
+    buffer_add_text(&result->error_type, type);
+    buffer_add_text(&result->error_message, message);
+}
+
+void run_result_drop(struct run_result *result)
+{
+    struct buffer *buffers[] = {&result->out,        &result->err,           &result->value,
+                                &result->error_type, &result->error_message, &result->traceback};
+    for (size_t i = 0; i < COUNT(buffers); i++)
+        buffer_drop(buffers[i]);
+    drop_files(result->artifacts, result->artifact_count);
+    for (size_t i = 0; i < result->skipped_count; i++)
+        free(result->skipped[i].path);
+    free(result->skipped);
+    *result = (struct run_result){0};
+}
+
+const char *run_status_name(enum run_status status)
+{
+    static const char *const names[] = {"ok",           "error", "timeout",    "memory_limit",
+                                        "output_limit", "busy",  "unavailable"};
+    return names[status];
+}
+
+const char *skip_reason_text(enum skip_reason reason)
+{
+    static const char *const texts[SKIP_REASON_COUNT] = {
+        [SKIP_NOT_REGULAR] = "not a regular file",
+        [SKIP_UNREADABLE] = "not readable",
+        [SKIP_TOO_LARGE] = "too large",
+        [SKIP_TOO_MANY] = "too many files",
+        [SKIP_EMPTY] = "empty",
+        [SKIP_TYPE] = "this file type is not returned",
+        [SKIP_LOCATION] = "nested too deeply",
+        [SKIP_NAME] = "unsafe name",
+    };
+    return texts[reason];
+}
