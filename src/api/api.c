@@ -1,0 +1,180 @@
+#include "api/api.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "api/native/native_api.h"
+#include "base/fd.h"
+#include "base/memory.h"
+
+static const struct route *const route_tables[] = {native_routes, ragflow_routes};
+
+void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
+{
+    if (status == 503)
+        http_add_header(request, "Retry-After", "1");
+    if (status == 401)
+        http_add_header(request, "WWW-Authenticate", "Bearer");
+    http_reply(request, status, "application/json", body);
+}
+
+struct span api_bearer(const struct http_request *request)
+{
+    struct span rest = span_trim(http_header(request, "Authorization"));
+    struct span scheme;
+    return span_split(&rest, ' ', &scheme) && span_is_any_case(scheme, "Bearer") ? span_trim(rest)
+                                                                                 : (struct span){0};
+}
+
+bool api_secret_matches(struct span offered, const char *secret)
+{
+    size_t size = secret ? strlen(secret) : 0;
+    volatile unsigned difference = size == 0 || offered.size != size;
+    for (size_t i = 0; size > 0 && i < offered.size; i++)
+        difference |= (unsigned char)(offered.data[i] ^ secret[i % size]);
+    return difference == 0;
+}
+
+/* Prefers a row with the request's method, so that any other means 405. */
+static const struct route *find_route(struct span path, const char *method)
+{
+    const struct route *found = NULL;
+    if (strcmp(method, "HEAD") == 0)
+        method = "GET";
+    for (size_t i = 0; i < COUNT(route_tables); i++)
+        for (const struct route *route = route_tables[i]; route->path; route++)
+            if (span_is(path, route->path) && (!found || strcmp(route->method, method) == 0))
+                found = route;
+    return found;
+}
+
+static const struct route *route_of(const struct http_request *request)
+{
+    return find_route(span_of(http_path(request)), http_method(request));
+}
+
+static void refuse(struct http_request *request, unsigned status, const char *code,
+                   const char *message)
+{
+    const struct route *route = route_of(request);
+    struct refusal refusal = {.status = status, .code = code, .message = message};
+    if (route)
+        route->refuse(request, refusal);
+    else if (path_is_within(http_path(request), "/v1"))
+        native_refuse(request, refusal);
+    else
+        ragflow_refuse(request, refusal);
+}
+
+/* A page can point a name of its own at this server, but it cannot own an address or one of these.
+ */
+static bool is_host_allowed(const struct api *api, struct span host)
+{
+    bool bracketed = span_starts_with(host, "[");
+    struct span rest = span_from(host, bracketed);
+    struct span name = {0};
+    (void)span_split(&rest, bracketed ? ']' : ':', &name);
+    AUTO(string_drop) char *text = span_copy(name);
+    struct in6_addr address;
+    return !host.data || inet_pton(bracketed ? AF_INET6 : AF_INET, text, &address) == 1 ||
+           span_list_has(span_of("localhost," RAGFLOW_HOST), ',', name) ||
+           span_list_has(span_of(api->config.allowed_hosts), ',', name);
+}
+
+static bool is_origin_allowed(const struct api *api, struct span origin, struct span host)
+{
+    size_t scheme = span_starts_with(origin, "https://")  ? 8
+                    : span_starts_with(origin, "http://") ? 7
+                                                          : 0;
+    return !origin.data ||
+           (scheme > 0 && host.size > 0 && span_equals(span_from(origin, scheme), host)) ||
+           span_list_has(span_of(api->config.allowed_origins), ',', origin);
+}
+
+static bool admit(struct api *api, const struct route *route, struct http_request *request)
+{
+    char message[256];
+    struct span host = http_header(request, "Host");
+    struct span origin = http_header(request, "Origin");
+    if (!route->any_host && !is_host_allowed(api, host)) {
+        (void)snprintf(
+            message, sizeof message,
+            "the Host \"%.*s\" is not allowed; add its name to the setting allowed_hosts",
+            SPAN_FORMAT(host));
+        refuse(request, 403, "host_not_allowed", message);
+    } else if (!is_origin_allowed(api, origin, host)) {
+        (void)snprintf(message, sizeof message,
+                       "the Origin \"%.*s\" is not allowed; add it to the setting allowed_origins",
+                       SPAN_FORMAT(origin));
+        refuse(request, 403, "origin_not_allowed", message);
+    } else if (route->access == ACCESS_KEY && api->config.key &&
+               !api_secret_matches(api_bearer(request), api->config.key)) {
+        refuse(request, 401, "unauthorized",
+               "the API key is missing or wrong; send \"Authorization: Bearer KEY\" with the "
+               "server's HUTCH_API_KEY, "
+               "or the key in the file api-key of its data folder");
+    } else {
+        return route->access != ACCESS_OWN_CHECK || route->admit(api, request);
+    }
+    return false;
+}
+
+static void refuse_unknown(struct http_request *request)
+{
+    struct span path = span_of(http_path(request));
+    const struct route *unslashed = span_ends_with_any_case(path, "/")
+                                        ? find_route((struct span){path.data, path.size - 1}, "")
+                                        : NULL;
+    if (unslashed) {
+        http_add_header(request, "Location", unslashed->path);
+        refuse(request, 307, "moved", "leave out the last slash");
+    } else {
+        refuse(request, 404, "not_found", "there is no such route; GET /openapi.json lists them");
+    }
+}
+
+static void on_headers(void *context, struct http_request *request)
+{
+    const struct api_door *door = context;
+    const struct route *route = route_of(request);
+    const char *method = strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
+    if (!route) {
+        refuse_unknown(request);
+    } else if (strcmp(route->method, method) != 0) {
+        AUTO(string_drop) char *message = string_format("use %s on this route", route->method);
+        http_add_header(request, "Allow", route->method);
+        refuse(request, 405, "method_not_allowed", message);
+    } else if (door->owner_only || admit(door->api, route, request)) {
+        http_accept_body(request, route->takes_body ? door->api->config.max_body : 0);
+    }
+}
+
+static void on_body(void *context, struct http_request *request)
+{
+    const struct api_door *door = context;
+    route_of(request)->handle(door->api, request);
+}
+
+static void on_fault(void *context, struct http_request *request, enum http_fault fault)
+{
+    const struct api_door *door = context;
+    AUTO(string_drop)
+    char *too_large = string_format(
+        "the request body is larger than %zu MiB; send less, or raise the setting max_request_mb",
+        door->api->config.max_body / MIB);
+    if (fault == HTTP_BAD_FRAMING)
+        refuse(request, 400, "bad_framing",
+               "send exactly one Content-Length, or Transfer-Encoding: chunked alone");
+    else if (fault == HTTP_OVERLOADED)
+        refuse(request, 503, "busy", "the server holds too many request bodies; try again shortly");
+    else
+        refuse(request, 413, "body_too_large",
+               route_of(request)->takes_body ? too_large : "this route takes no body");
+}
+
+struct http_handler api_handler(struct api_door *door)
+{
+    return (struct http_handler){
+        .headers = on_headers, .body = on_body, .fault = on_fault, .context = door};
+}

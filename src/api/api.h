@@ -1,0 +1,66 @@
+/* What every API on the server's port shares: the route table, access checks and refusals. */
+#pragma once
+
+#include "api/ragflow/ragflow.h"
+#include "engine/engine.h"
+#include "net/http_server.h"
+
+struct api_config {
+    const char *key;             /* NULL asks for none */
+    const char *allowed_hosts;   /* separated by commas */
+    const char *allowed_origins; /* likewise */
+    size_t max_body;
+    struct ragflow_config ragflow;
+};
+
+struct api {
+    struct api_config config;
+    struct event_base *loop;
+    struct engine *engine;
+    const char *url;
+    struct ragflow_state ragflow;
+};
+
+/* One of the server's two doors. */
+struct api_door {
+    struct api *api;
+    bool owner_only; /* the Unix socket, which only the operator can open */
+};
+
+struct http_handler api_handler(struct api_door *door);
+
+struct refusal {
+    unsigned status;
+    const char *code;
+    const char *message;
+};
+
+/* Zero is the strictest, so a row that forgets .access is closed. */
+enum access {
+    ACCESS_KEY,
+    ACCESS_OWN_CHECK, /* the route's `admit` decides */
+    ACCESS_PUBLIC,
+};
+
+struct route {
+    const char *method;
+    const char *path; /* NULL ends a table */
+    enum access access;
+    bool any_host; /* health checks come under names that we cannot know */
+    bool takes_body;
+    /* Replies and returns false to refuse. */
+    bool (*admit)(struct api *api, struct http_request *request);
+    void (*handle)(struct api *api, struct http_request *request);
+    /* The dialect's own error form. */
+    void (*refuse)(struct http_request *request, struct refusal refusal);
+};
+
+extern const struct route native_routes[];
+extern const struct route ragflow_routes[];
+
+/* Takes over the body. */
+void api_reply_json(struct http_request *request, unsigned status, struct buffer *body);
+/* Empty, with NULL data, unless the Authorization header has the scheme Bearer. */
+struct span api_bearer(const struct http_request *request);
+/* Takes a time that does not depend on where they differ. False if secret is NULL. */
+bool api_secret_matches(struct span offered, const char *secret);

@@ -1,0 +1,120 @@
+#include "api/native/native_api.h"
+
+#include "base/json.h"
+#include "build_info.h"
+
+/* Embedded, so that the document always matches the binary that serves it. */
+__asm__(".pushsection .rodata\n"
+        ".hidden openapi_document\n"
+        "openapi_document: .incbin \"" HUTCH_OPENAPI_PATH "\"\n"
+        ".byte 0\n"
+        ".popsection");
+extern const char openapi_document[] __attribute__((visibility("hidden")));
+
+void native_write_refusal(struct buffer *out, const char *code, const char *message)
+{
+    buffer_add_text(out, "{\"error\":{");
+    json_write_text_member(out, "code", code);
+    json_write_text_member(out, "message", message);
+    buffer_add_text(out, "}}");
+}
+
+void native_refuse(struct http_request *request, struct refusal refusal)
+{
+    struct buffer body = {0};
+    native_write_refusal(&body, refusal.code, refusal.message);
+    api_reply_json(request, refusal.status, &body);
+}
+
+static void get_health(struct api *api, struct http_request *request)
+{
+    struct buffer body = {0};
+    bool healthy = engine_status_of(api->engine).healthy;
+    buffer_printf(&body, "{\"status\":\"%s\"}", healthy ? "ok" : "unavailable");
+    api_reply_json(request, healthy ? 200 : 503, &body);
+}
+
+static void get_openapi(UNUSED struct api *api, struct http_request *request)
+{
+    struct buffer body = {0};
+    buffer_add_text(&body, openapi_document);
+    api_reply_json(request, 200, &body);
+}
+
+static void write_limits(struct buffer *out, const char *name, const struct limits *limits)
+{
+    json_write_key(out, name);
+    buffer_add_text(out, "{");
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        json_write_key(out, limit_rules[limit].name);
+        buffer_printf(out, "%.10g", limits->value[limit]);
+    }
+    buffer_add_text(out, "}");
+}
+
+static void write_templates(struct buffer *out, const struct catalog *catalog)
+{
+    buffer_add_text(out, ",\"templates\":[");
+    for (size_t i = 0; i < CATALOG_SIZE; i++) {
+        const struct catalog_entry *entry = &catalog->entries[i];
+        json_write_separator(out);
+        buffer_add_text(out, "{");
+        json_write_text_member(out, "name", entry->kind->name);
+        json_write_text_member(out, "state", template_state_name(entry->state));
+        json_write_text_member(out, "fault", entry->fault.data);
+        buffer_add_text(out, "}");
+    }
+    buffer_add_text(out, "]");
+}
+
+static void get_status(struct api *api, struct http_request *request)
+{
+    struct engine_status status = engine_status_of(api->engine);
+    struct buffer body = {0};
+    buffer_printf(&body, "{\"healthy\":%s,\"running\":%u,\"queued\":%u,\"landlock_abi\":%d",
+                  status.healthy ? "true" : "false", status.running, status.queued,
+                  status.traits->landlock_abi);
+    json_write_text_member(&body, "fault", status.healthy ? NULL : status.fault);
+    json_write_text_member(&body, "version", HUTCH_VERSION);
+    json_write_text_member(&body, "url", api->url);
+    json_write_text_member(&body, "isolation", status.isolation);
+    json_write_text_member(&body, "enforcement",
+                           status.traits->enforcement[0] ? status.traits->enforcement : NULL);
+    buffer_add_text(&body, ",\"interpreters\":{");
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        json_write_text_member(&body, languages[language].name,
+                               status.environment->interpreters[language]);
+    buffer_add_text(&body, "}");
+    write_templates(&body, status.catalog);
+    write_limits(&body, "limits", &status.config->limits);
+    write_limits(&body, "max_limits", &status.config->ceilings);
+    buffer_add_text(&body, "}");
+    api_reply_json(request, 200, &body);
+}
+
+const struct route native_routes[] = {
+    {.method = "POST",
+     .path = "/v1/run",
+     .takes_body = true,
+     .handle = native_post_run,
+     .refuse = native_refuse},
+    {.method = "GET", .path = "/v1/status", .handle = get_status, .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/openapi.json",
+     .access = ACCESS_PUBLIC,
+     .handle = get_openapi,
+     .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/healthz",
+     .access = ACCESS_PUBLIC,
+     .any_host = true,
+     .handle = get_health,
+     .refuse = ragflow_refuse},
+    {.method = "GET",
+     .path = "/",
+     .access = ACCESS_PUBLIC,
+     .any_host = true,
+     .handle = get_health,
+     .refuse = ragflow_refuse},
+    {0},
+};

@@ -1,0 +1,146 @@
+/* POST /v1/run, answered at once or as server-sent events. */
+#include <event2/event.h>
+#include <stdlib.h>
+
+#include "api/native/native_api.h"
+#include "api/native/run_json.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+
+#define HEARTBEAT_S 15
+#define MAX_EVENT_TEXT (64 * KIB)
+
+struct exchange {
+    struct api *api;
+    struct http_request *request;
+    struct run *run;
+    bool done;
+
+    /* A stream reads the run's own output from these offsets, so a slow client costs no memory. */
+    struct event *heartbeat;
+    bool streaming;
+    bool beat_due;
+    size_t out_sent;
+    size_t err_sent;
+};
+
+static void write_result(const struct exchange *exchange, struct buffer *out)
+{
+    run_result_to_json(out, run_result_of(exchange->run),
+                       engine_status_of(exchange->api->engine).traits->enforcement);
+}
+
+static void write_output_event(struct buffer *out, const char *name, const struct buffer *stream,
+                               size_t *sent, bool done)
+{
+    struct span fresh = span_from(buffer_span(stream), *sent);
+    bool is_last = done && fresh.size <= MAX_EVENT_TEXT;
+    fresh.size = fresh.size < MAX_EVENT_TEXT ? fresh.size : MAX_EVENT_TEXT;
+    fresh.size = is_last ? fresh.size : utf8_complete_size(fresh);
+    if (fresh.size == 0)
+        return;
+    buffer_printf(out, "event: %s\ndata: {", name);
+    write_bytes_member(out, "text", "base64", fresh);
+    buffer_add_text(out, "}\n\n");
+    *sent += fresh.size;
+}
+
+static bool produce(void *context, struct buffer *out)
+{
+    struct exchange *exchange = context;
+    const struct run_result *result = run_result_of(exchange->run);
+    write_output_event(out, "stdout", &result->out, &exchange->out_sent, exchange->done);
+    write_output_event(out, "stderr", &result->err, &exchange->err_sent, exchange->done);
+    if (out->size == 0 && exchange->done) {
+        if (result->status >= RUN_BUSY) {
+            buffer_add_text(out, "event: error\ndata: ");
+            native_write_refusal(out, result->error_type.data, result->error_message.data);
+        } else {
+            buffer_add_text(out, "event: result\ndata: ");
+            write_result(exchange, out);
+        }
+        buffer_add_text(out, "\n\n");
+        return false;
+    }
+    if (exchange->beat_due)
+        buffer_add_text(out, ": waiting\n\n");
+    exchange->beat_due = false;
+    return true;
+}
+
+/* The stream begins with its first news, so that a refusal before then can still be a 503. */
+static void stir_stream(void *context)
+{
+    struct exchange *exchange = context;
+    if (!exchange->streaming)
+        http_stream(exchange->request, "text/event-stream", produce);
+    exchange->streaming = true;
+    http_wake(exchange->request);
+}
+
+static void on_heartbeat(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct exchange *exchange = context;
+    exchange->beat_due = true;
+    stir_stream(exchange);
+}
+
+static void on_done(void *context)
+{
+    struct exchange *exchange = context;
+    const struct run_result *result = run_result_of(exchange->run);
+    exchange->done = true;
+    if (result->status >= RUN_BUSY && !exchange->streaming) {
+        native_refuse(exchange->request,
+                      (struct refusal){503, result->error_type.data, result->error_message.data});
+    } else if (exchange->heartbeat) {
+        stir_stream(exchange);
+    } else {
+        struct buffer body = {0};
+        write_result(exchange, &body);
+        api_reply_json(exchange->request, 200, &body);
+    }
+}
+
+static void on_finished(void *context)
+{
+    struct exchange *exchange = context;
+    run_drop(&exchange->run);
+    if (exchange->heartbeat)
+        event_free(exchange->heartbeat);
+    free(exchange);
+}
+
+static struct refusal refusal_for(const struct error *err)
+{
+    if (err->code == EBUSY)
+        return (struct refusal){503, "busy", err->text};
+    const char *code = err->code == EBADMSG  ? "invalid_json"
+                       : err->code == ERANGE ? "limit_too_high"
+                                             : "invalid_request";
+    return (struct refusal){400, code, err->text};
+}
+
+void native_post_run(struct api *api, struct http_request *request)
+{
+    AUTO(run_request_drop) struct run_request wanted = {0};
+    bool wants_stream = span_contains(http_header(request, "Accept"), "text/event-stream");
+    struct exchange *exchange = NEW(struct exchange);
+    *exchange = (struct exchange){.api = api, .request = request};
+    struct run_events events = {
+        .output = wants_stream ? stir_stream : NULL, .done = on_done, .context = exchange};
+    struct error err;
+    if (run_request_from_json(http_body(request), engine_status_of(api->engine).config, &wanted,
+                              &err) < 0 ||
+        engine_submit(api->engine, &wanted, events, &exchange->run, &err) < 0) {
+        free(exchange);
+        native_refuse(request, refusal_for(&err));
+        return;
+    }
+    http_hold(request, on_finished, exchange);
+    if (wants_stream) {
+        exchange->heartbeat = event_new(api->loop, -1, EV_PERSIST, on_heartbeat, exchange);
+        (void)event_add(exchange->heartbeat, &(struct timeval){.tv_sec = HEARTBEAT_S});
+    }
+}

@@ -1,0 +1,294 @@
+#include "api/native/run_json.h"
+#include "base/base64.h"
+#include "base/json.h"
+#include "engine/outputs.h"
+
+#define MAX_ARTIFACTS 100
+#define MAX_ARTIFACTS_SIZE (32 * MIB)
+
+struct reader {
+    const struct engine_config *config;
+    struct run_request *request;
+    struct error *err;
+};
+
+static int expect(struct span value, enum json_type type, const char *what, struct error *err)
+{
+    if (json_type_of(value) != type)
+        return error_set(err, EINVAL, "must be %s, not %s", what,
+                         json_type_name(json_type_of(value)));
+    return 0;
+}
+
+static int read_text(struct span value, struct buffer *out, struct error *err)
+{
+    if (expect(value, JSON_IS_STRING, "a string", err) < 0)
+        return error_result(err);
+    if (!json_read_string(value, out))
+        return error_set(err, EINVAL,
+                         "holds half of a surrogate pair; send whole characters, or use base64");
+    return 0;
+}
+
+static int read_base64(struct span value, struct buffer *out, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer text = {0};
+    if (read_text(value, &text, err) < 0)
+        return error_result(err);
+    if (!base64_decode(out, buffer_span(&text)))
+        return error_set(err, EINVAL, "must be standard base64, padded and on one line");
+    return 0;
+}
+
+static int read_language(struct reader *reader, struct span value)
+{
+    AUTO(buffer_drop) struct buffer name = {0};
+    if (read_text(value, &name, reader->err) < 0)
+        return error_result(reader->err);
+    reader->request->language = language_named(buffer_span(&name));
+    if (reader->request->language == LANGUAGE_COUNT)
+        return error_set(reader->err, EINVAL, "%.*s is unknown; use python, javascript or bash",
+                         SPAN_FORMAT(value));
+    return 0;
+}
+
+static int read_code(struct reader *reader, struct span value)
+{
+    reader->request->code_is_text = true;
+    return read_text(value, &reader->request->code, reader->err);
+}
+
+static int read_code_base64(struct reader *reader, struct span value)
+{
+    return read_base64(value, &reader->request->code, reader->err);
+}
+
+static int read_stdin(struct reader *reader, struct span value)
+{
+    return read_text(value, &reader->request->input, reader->err);
+}
+
+static int read_stdin_base64(struct reader *reader, struct span value)
+{
+    return read_base64(value, &reader->request->input, reader->err);
+}
+
+static int read_arguments(struct reader *reader, struct span value)
+{
+    buffer_add_span(&reader->request->arguments, value);
+    return expect(value, JSON_IS_OBJECT, "an object of names and values", reader->err);
+}
+
+static int read_outputs(struct reader *reader, struct span value)
+{
+    if (expect(value, JSON_IS_OBJECT, "an object of names and types", reader->err) < 0)
+        return error_result(reader->err);
+    struct span rest = value;
+    if (json_next_element(&rest, &(struct span){0}))
+        buffer_add_span(&reader->request->outputs, value);
+    return outputs_check_declaration(value, reader->err);
+}
+
+static int read_file(struct reader *reader, struct span file)
+{
+    AUTO(buffer_drop) struct buffer path = {0};
+    AUTO(buffer_drop) struct buffer content = {0};
+    struct error *err = reader->err;
+    if (expect(file, JSON_IS_OBJECT, "an object with path and content_base64", err) < 0)
+        return error_result(err);
+    /* mime_type is let through, so that one run's artifacts can be the next one's files. */
+    for (struct span rest = file, key, value; json_next_member(&rest, &key, &value);)
+        if (!json_string_is(key, "path") && !json_string_is(key, "content_base64") &&
+            !json_string_is(key, "mime_type"))
+            return error_set(err, EINVAL, "%.*s is not a field; a file has path and content_base64",
+                             SPAN_FORMAT(key));
+    if (read_base64(json_get(file, "content_base64"), &content, err) < 0)
+        return error_context(err, "content_base64");
+    if (read_text(json_get(file, "path"), &path, err) < 0 ||
+        run_request_add_file(reader->request, buffer_span(&path), &content, err) < 0) {
+        err->code = EINVAL;
+        return error_context(err, "path");
+    }
+    return 0;
+}
+
+static int read_files(struct reader *reader, struct span value)
+{
+    if (expect(value, JSON_IS_ARRAY, "an array", reader->err) < 0)
+        return error_result(reader->err);
+    for (struct span file; json_next_element(&value, &file);)
+        if (read_file(reader, file) < 0)
+            return error_context(reader->err, "item %zu", reader->request->file_count);
+    return 0;
+}
+
+static int read_variables(struct reader *reader, struct span value)
+{
+    struct error *err = reader->err;
+    if (expect(value, JSON_IS_OBJECT, "an object of names and strings", err) < 0)
+        return error_result(err);
+    for (struct span key, item; json_next_member(&value, &key, &item);) {
+        AUTO(buffer_drop) struct buffer name = {0};
+        AUTO(buffer_drop) struct buffer text = {0};
+        if (read_text(key, &name, err) < 0 || read_text(item, &text, err) < 0)
+            return error_context(err, "%.*s", SPAN_FORMAT(key));
+        if (run_request_add_variable(reader->request, buffer_span(&name), buffer_span(&text), err) <
+            0)
+            return error_result(err);
+    }
+    return 0;
+}
+
+static int refuse_unknown_limit(struct span key, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer names = {0};
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        buffer_printf(&names, "%s%s", limit ? ", " : "", limit_rules[limit].name);
+    return error_set(err, EINVAL, "%.*s is not a limit; use %s", SPAN_FORMAT(key), names.data);
+}
+
+static int read_limits(struct reader *reader, struct span value)
+{
+    struct error *err = reader->err;
+    if (expect(value, JSON_IS_OBJECT, "an object", err) < 0)
+        return error_result(err);
+    for (struct span key, number; json_next_member(&value, &key, &number);) {
+        AUTO(buffer_drop) struct buffer name = {0};
+        (void)json_read_string(key, &name);
+        enum limit limit = limit_find(buffer_span(&name));
+        if (limit == LIMIT_COUNT)
+            return refuse_unknown_limit(key, err);
+        double ceiling = reader->config->ceilings.value[limit];
+        double asked = 0;
+        if (span_to_number(number, &asked) && asked > ceiling)
+            return error_set(err, ERANGE,
+                             "%s is %.10g, above this server's %.10g; ask for less, or raise the "
+                             "setting max_limits.%s",
+                             name.data, asked, ceiling, name.data);
+        if (json_type_of(number) != JSON_IS_NULL &&
+            limit_parse(limit, number, &reader->request->limits.value[limit], err) < 0)
+            return error_context(err, "%s", name.data);
+    }
+    return 0;
+}
+
+static int require_only(struct reader *reader, struct span value, const char *choice)
+{
+    if (!json_string_is(value, choice))
+        return error_set(reader->err, EINVAL, "%.*s is not available; this server has only \"%s\"",
+                         SPAN_FORMAT(value), choice);
+    return 0;
+}
+
+static int read_environment(struct reader *reader, struct span value)
+{
+    return require_only(reader, value, "default");
+}
+
+static int read_isolation(struct reader *reader, struct span value)
+{
+    return require_only(reader, value, "native");
+}
+
+static int read_network(struct reader *reader, struct span value)
+{
+    /* An empty allow-list allows nothing. */
+    struct span rest = value;
+    if (json_type_of(value) == JSON_IS_ARRAY && !json_next_element(&rest, &(struct span){0}))
+        return 0;
+    return require_only(reader, value, "off");
+}
+
+/* Fields that fill the same thing share a purpose, and only one of them may be given. */
+enum purpose {
+    FOR_LANGUAGE,
+    FOR_CODE,
+    FOR_ARGUMENTS,
+    FOR_OUTPUTS,
+    FOR_STDIN,
+    FOR_FILES,
+    FOR_ENV,
+    FOR_ENVIRONMENT,
+    FOR_ISOLATION,
+    FOR_NETWORK,
+    FOR_LIMITS,
+    PURPOSE_COUNT
+};
+
+static const struct field {
+    const char *name;
+    enum purpose purpose;
+    int (*read)(struct reader *reader, struct span value);
+} fields[] = {
+    {.name = "language", .purpose = FOR_LANGUAGE, .read = read_language},
+    {.name = "code", .purpose = FOR_CODE, .read = read_code},
+    {.name = "code_base64", .purpose = FOR_CODE, .read = read_code_base64},
+    {.name = "arguments", .purpose = FOR_ARGUMENTS, .read = read_arguments},
+    {.name = "outputs", .purpose = FOR_OUTPUTS, .read = read_outputs},
+    {.name = "stdin", .purpose = FOR_STDIN, .read = read_stdin},
+    {.name = "stdin_base64", .purpose = FOR_STDIN, .read = read_stdin_base64},
+    {.name = "files", .purpose = FOR_FILES, .read = read_files},
+    {.name = "env", .purpose = FOR_ENV, .read = read_variables},
+    {.name = "environment", .purpose = FOR_ENVIRONMENT, .read = read_environment},
+    {.name = "isolation", .purpose = FOR_ISOLATION, .read = read_isolation},
+    {.name = "network", .purpose = FOR_NETWORK, .read = read_network},
+    {.name = "limits", .purpose = FOR_LIMITS, .read = read_limits},
+};
+
+static int read_field(struct reader *reader, struct span key, struct span value,
+                      const char *given[PURPOSE_COUNT])
+{
+    const struct field *field = fields;
+    while (field < fields + COUNT(fields) && !json_string_is(key, field->name))
+        field++;
+    if (field == fields + COUNT(fields)) {
+        AUTO(buffer_drop) struct buffer names = {0};
+        for (size_t i = 0; i < COUNT(fields); i++)
+            buffer_printf(&names, "%s%s", i ? ", " : "", fields[i].name);
+        return error_set(reader->err, EINVAL, "%.*s is not a field of a run; use %s",
+                         SPAN_FORMAT(key), names.data);
+    }
+    if (json_type_of(value) == JSON_IS_NULL)
+        return 0;
+    if (given[field->purpose])
+        return error_set(reader->err, EINVAL, "%s: %s is given already; send just one", field->name,
+                         given[field->purpose]);
+    given[field->purpose] = field->name;
+    return field->read(reader, value) < 0 ? error_context(reader->err, "%s", field->name) : 0;
+}
+
+int run_request_from_json(struct span body, const struct engine_config *config,
+                          struct run_request *out, struct error *err)
+{
+    *out = (struct run_request){
+        .limits = config->limits,
+        .artifact_rules = {.max_count = MAX_ARTIFACTS,
+                           .max_file_size = MAX_ARTIFACTS_SIZE,
+                           .max_total_size = MAX_ARTIFACTS_SIZE},
+        .save_figures = true,
+    };
+    struct span object;
+    struct json_fault fault;
+    if (!json_check(span_without_bom(body), &object, &fault))
+        return error_set(err, EBADMSG, "the body is not valid JSON at byte %zu: %s", fault.offset,
+                         fault.reason);
+    if (expect(object, JSON_IS_OBJECT, "an object with language and code", err) < 0)
+        return error_context(err, "the body");
+
+    struct reader reader = {.config = config, .request = out, .err = err};
+    const char *given[PURPOSE_COUNT] = {0};
+    for (struct span key, value; json_next_member(&object, &key, &value);)
+        if (read_field(&reader, key, value, given) < 0)
+            return error_result(err);
+    if (!given[FOR_LANGUAGE])
+        return error_set(err, EINVAL, "language: is missing; use python, javascript or bash");
+    if (!given[FOR_CODE])
+        return error_set(err, EINVAL, "code: is missing; send the source as a string");
+    if (given[FOR_ARGUMENTS] && !languages[out->language].runtime)
+        return error_set(err, EINVAL,
+                         "arguments: bash has no main to call; pass values in env or stdin");
+    if (out->outputs.size > 0 && !given[FOR_ARGUMENTS])
+        return error_set(err, EINVAL,
+                         "outputs: a script returns nothing; add arguments, even {}, to call main");
+    return 0;
+}

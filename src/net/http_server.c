@@ -1,0 +1,385 @@
+#include "net/http_server.h"
+
+#include <event2/event.h>
+#include <fcntl.h>
+#include <microhttpd.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/memory.h"
+#include "net/linger.h"
+
+#define STREAM_BLOCK_SIZE (32 * KIB)
+
+struct http_server {
+    struct event_base *loop;
+    struct MHD_Daemon *daemon;
+    struct http_handler handler;
+    struct event *ready;
+    struct event *timer;
+    struct linger_ring *linger;
+    LIST_HEAD(, http_request) suspended;
+    size_t buffered;
+    bool turning;
+};
+
+struct http_request {
+    LIST_ENTRY(http_request) entry;
+    struct http_server *server;
+    struct MHD_Connection *connection;
+    const char *method;
+    const char *path;
+    struct buffer body;
+    size_t max_body;
+    size_t discarded; /* of a body that turned out too large */
+    enum http_fault fault;
+    bool delivered;
+    bool abandoned;
+    struct event *hang_up; /* while suspended */
+
+    struct buffer headers; /* names and values, each NUL-terminated */
+    struct MHD_Response *response;
+    unsigned status;
+    bool refused_early;
+
+    void (*finished)(void *context);
+    void *context;
+    bool (*produce)(void *context, struct buffer *out);
+    struct buffer piece;
+    size_t piece_sent;
+    bool produced_all;
+};
+
+static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct http_server *server = context;
+    server->turning = true;
+    (void)MHD_run(server->daemon);
+    server->turning = false;
+    MHD_UNSIGNED_LONG_LONG ms = 0;
+    if (MHD_get_timeout(server->daemon, &ms) == MHD_YES) {
+        struct timeval delay = clock_interval((double)ms);
+        (void)evtimer_add(server->timer, &delay);
+    }
+}
+
+static int socket_of(const struct http_request *request)
+{
+    return MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+        ->connect_fd;
+}
+
+static void finish(struct http_request *request)
+{
+    void (*finished)(void *) = request->finished;
+    request->finished = NULL;
+    if (finished)
+        finished(request->context);
+}
+
+void http_wake(struct http_request *request)
+{
+    if (!request->hang_up)
+        return;
+    event_free(request->hang_up);
+    request->hang_up = NULL;
+    LIST_REMOVE(request, entry);
+    MHD_resume_connection(request->connection);
+    event_active(request->server->ready, EV_READ, 0);
+}
+
+static void abandon(struct http_request *request)
+{
+    request->abandoned = true;
+    finish(request);
+    http_wake(request);
+}
+
+/* EV_CLOSED alone misses a reset, and EV_READ alone mistakes a pipelined request for one. */
+static void on_activity(evutil_socket_t fd, short what, void *context)
+{
+    char byte = 0;
+    ssize_t got = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    struct sockaddr_storage peer;
+    bool was_reset = getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) < 0;
+    if (what & EV_CLOSED || was_reset || got == 0 || (got < 0 && errno != EAGAIN))
+        abandon(context);
+}
+
+/* libmicrohttpd does not watch a suspended connection, so we do. */
+static void suspend(struct http_request *request)
+{
+    MHD_suspend_connection(request->connection);
+    LIST_INSERT_HEAD(&request->server->suspended, request, entry);
+    request->hang_up = event_new(request->server->loop, socket_of(request),
+                                 EV_READ | EV_CLOSED | EV_ET | EV_PERSIST, on_activity, request);
+    (void)event_add(request->hang_up, NULL);
+}
+
+static enum MHD_Result count_framing(void *context, UNUSED enum MHD_ValueKind kind,
+                                     const char *name, UNUSED const char *value)
+{
+    unsigned *count = context;
+    struct span trimmed = span_trim(span_of(name));
+    if (span_is_any_case(trimmed, "Content-Length") ||
+        span_is_any_case(trimmed, "Transfer-Encoding"))
+        *count += trimmed.size == strlen(name) ? 1 : 2;
+    return MHD_YES;
+}
+
+/* Before 1.0, libmicrohttpd guesses at such requests, and a proxy in front might guess otherwise.
+ */
+static bool has_clear_framing(const struct http_request *request)
+{
+    unsigned count = 0;
+    (void)MHD_get_connection_values(request->connection, MHD_HEADER_KIND, count_framing, &count);
+    struct span coding = http_header(request, "Transfer-Encoding");
+    return count <= 1 && (!coding.data || span_is_any_case(coding, "chunked"));
+}
+
+static void report_fault(struct http_request *request, enum http_fault fault)
+{
+    request->server->handler.fault(request->server->handler.context, request, fault);
+}
+
+static void receive_headers(struct http_request *request)
+{
+    struct http_server *server = request->server;
+    double declared = 0;
+    (void)span_to_number(http_header(request, "Content-Length"), &declared);
+    if (!has_clear_framing(request))
+        report_fault(request, HTTP_BAD_FRAMING);
+    else
+        server->handler.headers(server->handler.context, request);
+    if (!request->response && declared > (double)request->max_body)
+        report_fault(request, HTTP_BODY_TOO_LARGE);
+    request->refused_early = request->response != NULL;
+}
+
+static void drop_body(struct http_request *request)
+{
+    request->server->buffered -= request->body.size;
+    buffer_drop(&request->body);
+}
+
+/* No reply can be queued in the middle of a body, so one that is too large is read and dropped. */
+static enum MHD_Result receive_body(struct http_request *request, const char *bytes, size_t size)
+{
+    struct http_server *server = request->server;
+    bool too_large = request->body.size + size > request->max_body;
+    if (request->discarded == 0 && !too_large && server->buffered + size <= HTTP_MAX_BUFFERED) {
+        buffer_add(&request->body, bytes, size);
+        server->buffered += size;
+        return MHD_YES;
+    }
+    if (request->discarded == 0)
+        request->fault = too_large ? HTTP_BODY_TOO_LARGE : HTTP_OVERLOADED;
+    drop_body(request);
+    request->discarded += size;
+    return request->discarded <= HTTP_MAX_BUFFERED ? MHD_YES : MHD_NO;
+}
+
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
+                                  const char *path, const char *method, UNUSED const char *version,
+                                  const char *upload, size_t *upload_size, void **state)
+{
+    struct http_server *server = context;
+    struct http_request *request = *state;
+    if (!request) {
+        *state = request = NEW(struct http_request);
+        *request = (struct http_request){
+            .server = server, .connection = connection, .method = method, .path = path};
+        receive_headers(request);
+        if (!request->response)
+            return MHD_YES;
+    } else if (*upload_size > 0) {
+        size_t size = *upload_size;
+        *upload_size = 0;
+        return receive_body(request, upload, size);
+    } else if (!request->delivered) {
+        request->delivered = true;
+        if (request->discarded > 0)
+            report_fault(request, request->fault);
+        else
+            server->handler.body(server->handler.context, request);
+    }
+    if (request->abandoned)
+        return MHD_NO;
+    if (request->response)
+        return MHD_queue_response(connection, request->status, request->response);
+    suspend(request);
+    return MHD_YES;
+}
+
+static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *connection,
+                         void **state, UNUSED enum MHD_RequestTerminationCode reason)
+{
+    struct http_request *request = *state;
+    if (!request)
+        return;
+    finish(request);
+    if (request->refused_early)
+        linger_add(request->server->linger, fcntl(socket_of(request), F_DUPFD_CLOEXEC, 0));
+    if (request->response)
+        MHD_destroy_response(request->response);
+    drop_body(request);
+    buffer_drop(&request->headers);
+    buffer_drop(&request->piece);
+    free(request);
+    *state = NULL;
+}
+
+int http_server_open(struct event_base *loop, int listener, struct http_handler handler,
+                     struct http_server **out, struct error *err)
+{
+    struct http_server *server = NEW(struct http_server);
+    *server = (struct http_server){.loop = loop, .handler = handler};
+    server->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, server,
+        MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)HTTP_IDLE_TIMEOUT_S, MHD_OPTION_END);
+    if (!server->daemon) {
+        free(server);
+        return error_errno(err, "start the HTTP server");
+    }
+    int events = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    server->ready = event_new(loop, events, EV_READ | EV_PERSIST, turn, server);
+    server->timer = evtimer_new(loop, turn, server);
+    server->linger = linger_new(loop);
+    (void)event_add(server->ready, NULL);
+    event_active(server->ready, EV_READ, 0);
+    *out = server;
+    return 0;
+}
+
+void http_server_drop(struct http_server **server)
+{
+    struct http_server *dropped = *server;
+    *server = NULL;
+    if (!dropped)
+        return;
+    while (!LIST_EMPTY(&dropped->suspended))
+        abandon(LIST_FIRST(&dropped->suspended));
+    (void)event_del(dropped->ready);
+    MHD_stop_daemon(dropped->daemon);
+    event_free(dropped->ready);
+    event_free(dropped->timer);
+    linger_free(dropped->linger);
+    free(dropped);
+}
+
+const char *http_method(const struct http_request *request)
+{
+    return request->method;
+}
+
+const char *http_path(const struct http_request *request)
+{
+    return request->path;
+}
+
+struct span http_header(const struct http_request *request, const char *name)
+{
+    return span_of(MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name));
+}
+
+struct span http_body(const struct http_request *request)
+{
+    return buffer_span(&request->body);
+}
+
+struct span http_peer(const struct http_request *request)
+{
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
+    const void *address = info ? info->client_addr : NULL;
+    int family = address ? info->client_addr->sa_family : AF_UNIX;
+    if (family == AF_INET)
+        return (struct span){(const char *)&((const struct sockaddr_in *)address)->sin_addr,
+                             sizeof(struct in_addr)};
+    if (family == AF_INET6)
+        return (struct span){(const char *)&((const struct sockaddr_in6 *)address)->sin6_addr,
+                             sizeof(struct in6_addr)};
+    return (struct span){0};
+}
+
+void http_accept_body(struct http_request *request, size_t max_size)
+{
+    request->max_body = max_size;
+}
+
+void http_hold(struct http_request *request, void (*finished)(void *context), void *context)
+{
+    request->finished = finished;
+    request->context = context;
+}
+
+void http_add_header(struct http_request *request, const char *name, const char *value)
+{
+    buffer_add_entry(&request->headers, name);
+    buffer_add_entry(&request->headers, value);
+}
+
+static void respond(struct http_request *request, unsigned status, const char *content_type,
+                    struct MHD_Response *response)
+{
+    if (!response)
+        abort();
+    http_add_header(request, "Content-Type", content_type);
+    http_add_header(request, "X-Content-Type-Options", "nosniff");
+    struct span headers = buffer_span(&request->headers);
+    for (struct span name, value;
+         span_split(&headers, '\0', &name) && span_split(&headers, '\0', &value);)
+        (void)MHD_add_response_header(response, name.data, value.data);
+    request->response = response;
+    request->status = status;
+    http_wake(request);
+}
+
+void http_reply(struct http_request *request, unsigned status, const char *content_type,
+                struct buffer *body)
+{
+    struct http_server *server = request->server;
+    struct buffer taken = buffer_take(body);
+    respond(request, status, content_type,
+            MHD_create_response_from_buffer(taken.size, taken.data, MHD_RESPMEM_MUST_FREE));
+    if (!server->turning)
+        turn(-1, 0, server);
+}
+
+static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, size_t room)
+{
+    struct http_request *request = context;
+    if (request->abandoned)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (request->piece_sent == request->piece.size) {
+        if (request->produced_all)
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        buffer_truncate(&request->piece, 0);
+        request->piece_sent = 0;
+        request->produced_all = !request->produce(request->context, &request->piece);
+    }
+    size_t size = request->piece.size - request->piece_sent;
+    size = size < room ? size : room;
+    if (size > 0)
+        memcpy(out, request->piece.data + request->piece_sent, size);
+    else if (!request->produced_all)
+        suspend(request);
+    request->piece_sent += size;
+    return (ssize_t)size;
+}
+
+void http_stream(struct http_request *request, const char *content_type,
+                 bool (*produce)(void *context, struct buffer *out))
+{
+    request->produce = produce;
+    http_add_header(request, "Cache-Control", "no-store");
+    respond(request, 200, content_type,
+            MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_SIZE, read_stream,
+                                              request, NULL));
+}

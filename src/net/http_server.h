@@ -1,0 +1,63 @@
+/* An HTTP/1.1 server on the event loop. The only module that knows libmicrohttpd. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#define HTTP_MAX_CONNECTIONS 4096
+#define HTTP_IDLE_TIMEOUT_S 120
+/* Of all request bodies together, from their first byte until their replies. */
+#define HTTP_MAX_BUFFERED (1024 * MIB)
+
+struct event_base;
+struct http_request;
+struct http_server;
+
+enum http_fault { HTTP_BAD_FRAMING, HTTP_BODY_TOO_LARGE, HTTP_OVERLOADED };
+
+struct http_handler {
+    /* Replies, or calls http_accept_body. */
+    void (*headers)(void *context, struct http_request *request);
+    /* Replies, or calls http_hold. */
+    void (*body)(void *context, struct http_request *request);
+    /* Replies. */
+    void (*fault)(void *context, struct http_request *request, enum http_fault fault);
+    void *context;
+};
+
+/* Takes over the listening socket. */
+int http_server_open(struct event_base *loop, int listener, struct http_handler handler,
+                     struct http_server **out, struct error *err);
+/* Hangs up on whoever is waiting. *server may be NULL. */
+void http_server_drop(struct http_server **server);
+
+const char *http_method(const struct http_request *request);
+const char *http_path(const struct http_request *request);
+/* Empty, with NULL data, if absent. */
+struct span http_header(const struct http_request *request, const char *name);
+struct span http_body(const struct http_request *request);
+/* The client's address without its port, as bytes; empty on a Unix socket. */
+struct span http_peer(const struct http_request *request);
+
+void http_accept_body(struct http_request *request, size_t max_size);
+
+/*
+ * Keeps the request open for a later reply. `finished` is called exactly once: when the reply has
+ * been sent, or as soon as the client closes, half-closes or resets its connection.
+ */
+void http_hold(struct http_request *request, void (*finished)(void *context), void *context);
+
+/* For the coming reply. Both strings are copied. */
+void http_add_header(struct http_request *request, const char *name, const char *value);
+/* Takes over the body. A held request may be finished before this returns. */
+void http_reply(struct http_request *request, unsigned status, const char *content_type,
+                struct buffer *body);
+
+/*
+ * Replies to a held request piece by piece. `produce` is asked for more only when the client has
+ * room. If it adds nothing it is not asked again until http_wake; it returns false after the last
+ * piece.
+ */
+void http_stream(struct http_request *request, const char *content_type,
+                 bool (*produce)(void *context, struct buffer *out));
+void http_wake(struct http_request *request);
