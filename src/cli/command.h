@@ -1,0 +1,40 @@
+/* The CLI's commands. main.c parses the command line and prints help from these tables. */
+#pragma once
+
+#include "cli/settings.h"
+
+/* Apart from the guest's own, as timeout(1) and docker run have them. */
+enum { EXIT_USAGE = 2, EXIT_TIMEOUT = 124, EXIT_HUTCH_FAILED = 125 };
+
+struct option {
+    const char *name;  /* without its dashes; NULL ends a table */
+    const char *value; /* what it takes, for the help; NULL if nothing */
+    const char *help;
+};
+
+struct invocation {
+    struct settings settings;
+    const char *operand;
+    struct given_option {
+        const char *name;
+        const char *value;
+    } * options;
+    size_t option_count;
+};
+
+struct command {
+    const char *name;
+    const char *operand; /* for the help; NULL if it takes none */
+    const char *summary;
+    const char *examples;
+    const struct option *options;
+    bool lists_settings;
+    int (*run)(const struct invocation *invocation); /* returns the exit code */
+};
+
+extern const struct command run_command;
+extern const struct command serve_command;
+extern const struct command doctor_command;
+
+/* The option's last value: "" for one that takes none, and NULL if it was not given. */
+const char *invocation_option(const struct invocation *invocation, const char *name);

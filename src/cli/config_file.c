@@ -1,0 +1,144 @@
+/* The YAML file: settings and sections of settings, with plain values or lists of them. Nothing
+ * cleverer. */
+#include <fcntl.h>
+#include <yaml.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "cli/settings.h"
+
+struct reader {
+    yaml_parser_t parser;
+    yaml_event_t event;
+    const char *path;
+    struct setting_texts *texts;
+    bool seen[MAX_SETTINGS];
+    struct error *err;
+};
+
+static size_t line_of(const struct reader *reader)
+{
+    return reader->event.start_mark.line + 1;
+}
+
+static int refuse(struct reader *reader, const char *why)
+{
+    return error_set(reader->err, EINVAL, "%s:%zu: %s", reader->path, line_of(reader), why);
+}
+
+static int advance(struct reader *reader)
+{
+    yaml_event_t *event = &reader->event;
+    yaml_event_delete(event);
+    if (!yaml_parser_parse(&reader->parser, event))
+        return error_set(reader->err, EINVAL, "%s:%zu: not valid YAML: %s", reader->path,
+                         reader->parser.problem_mark.line + 1,
+                         reader->parser.problem ?: "unreadable");
+    if (event->type == YAML_ALIAS_EVENT ||
+        (event->type == YAML_SCALAR_EVENT && event->data.scalar.tag))
+        return refuse(reader, "aliases and tags are not supported; write the value out");
+    return 0;
+}
+
+static struct span scalar_of(const struct reader *reader)
+{
+    const yaml_event_t *event = &reader->event;
+    struct span text = {(const char *)event->data.scalar.value, event->data.scalar.length};
+    bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+                   (span_is(text, "~") || span_is_any_case(text, "null"));
+    return is_null ? span_of("") : text;
+}
+
+/* A list becomes its items with commas between. */
+static int read_value(struct reader *reader, struct buffer *value)
+{
+    if (reader->event.type == YAML_SCALAR_EVENT) {
+        buffer_add_span(value, scalar_of(reader));
+        return 0;
+    }
+    bool is_list = reader->event.type == YAML_SEQUENCE_START_EVENT;
+    while (is_list) {
+        if (advance(reader) < 0)
+            return error_result(reader->err);
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT)
+            return 0;
+        if (reader->event.type != YAML_SCALAR_EVENT)
+            break;
+        buffer_add_text(value, value->size > 0 ? "," : "");
+        buffer_add_span(value, scalar_of(reader));
+    }
+    return refuse(reader, "expected a plain value or a list of them");
+}
+
+static int read_setting(struct reader *reader, const char *name, size_t line)
+{
+    AUTO(string_drop) char *source = string_format("%s:%zu: %.80s", reader->path, line, name);
+    AUTO(buffer_drop) struct buffer value = {0};
+    int index = setting_find(span_of(name));
+    if (index < 0)
+        return error_set(reader->err, EINVAL,
+                         "%s is not a setting; `hutch serve --help` lists them", source);
+    if (reader->seen[index])
+        return error_set(reader->err, EINVAL, "%s is set twice; keep one", source);
+    reader->seen[index] = true;
+    if (read_value(reader, &value) < 0)
+        return error_result(reader->err);
+    setting_offer(reader->texts, index, buffer_span(&value), source);
+    return 0;
+}
+
+static int read_mapping(struct reader *reader, const char *section)
+{
+    for (;;) {
+        if (advance(reader) < 0)
+            return error_result(reader->err);
+        if (reader->event.type == YAML_MAPPING_END_EVENT)
+            return 0;
+        if (reader->event.type != YAML_SCALAR_EVENT)
+            return refuse(reader, "expected the name of a setting");
+        size_t line = line_of(reader);
+        AUTO(string_drop)
+        char *name = string_format("%s%s%s", section, *section ? "." : "",
+                                   (const char *)reader->event.data.scalar.value);
+        if (advance(reader) < 0)
+            return error_result(reader->err);
+        bool is_section = span_list_has(span_of("limits max_limits ragflow"), ' ', span_of(name));
+        if (is_section && reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)
+            continue;
+        if ((is_section && reader->event.type == YAML_MAPPING_START_EVENT
+                 ? read_mapping(reader, name)
+                 : read_setting(reader, name, line)) < 0)
+            return error_result(reader->err);
+    }
+}
+
+static int read_stream(struct reader *reader)
+{
+    while (advance(reader) == 0) {
+        yaml_event_type_t type = reader->event.type;
+        if (type == YAML_STREAM_END_EVENT)
+            return 0;
+        if (type == YAML_SEQUENCE_START_EVENT ||
+            (type == YAML_SCALAR_EVENT && scalar_of(reader).size > 0))
+            return refuse(reader, "expected lines such as \"listen: 127.0.0.1:9385\"");
+        if (type == YAML_MAPPING_START_EVENT && read_mapping(reader, "") < 0)
+            break;
+    }
+    return error_result(reader->err);
+}
+
+int config_file_read(const char *path, struct setting_texts *texts, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer content = {0};
+    if (file_read(AT_FDCWD, path, MIB, &content, err) < 0)
+        return error_context(err, "cannot read the settings");
+    struct reader reader = {.path = path, .texts = texts, .err = err};
+    if (!yaml_parser_initialize(&reader.parser))
+        return error_set(err, ENOMEM, "cannot start the YAML parser");
+    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)buffer_text(&content),
+                                 content.size);
+    int result = read_stream(&reader);
+    yaml_event_delete(&reader.event);
+    yaml_parser_delete(&reader.parser);
+    return result;
+}

@@ -1,0 +1,77 @@
+#include "cli/data_dir.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+#define KEY_FILE "api-key"
+#define KEY_DRAFT KEY_FILE ".new"
+
+int data_dir_claim(const char *path, struct error *err)
+{
+    if (!path)
+        return error_set(err, ENOENT,
+                         "there is no home folder; name a data folder with --data-dir");
+    AUTO(string_drop) char *slashed = string_format("%s/", path);
+    if (file_make_parents(AT_FDCWD, slashed, 0700, err) < 0)
+        return error_context(err, "cannot use the data folder (choose another with --data-dir)");
+    AUTO(fd_drop) int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return error_errno(err, "cannot open the data folder %s", path);
+    if (flock(folder, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, EBUSY,
+                         "another server is using %s; stop it, or give this one its own --data-dir",
+                         path);
+    return fd_take(&folder);
+}
+
+/* Renamed into place, so that a crash cannot leave half a key. */
+static int generate_key(int folder, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer key = {0};
+    buffer_add_text(&key, "e2b_");
+    random_add_hex(&key, 40);
+    buffer_add_text(&key, "\n");
+    (void)unlinkat(folder, KEY_DRAFT, 0);
+    AUTO(fd_drop)
+    int file = openat(folder, KEY_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0 || fd_write_all(file, key.data, key.size) < 0 || fsync(file) < 0 ||
+        renameat(folder, KEY_DRAFT, folder, KEY_FILE) < 0)
+        return error_errno(err, "write " KEY_FILE);
+    return 0;
+}
+
+int data_dir_key(int folder, const char *path, struct buffer *key, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer stored = {0};
+    struct stat status;
+    bool exists = fstatat(folder, KEY_FILE, &status, 0) == 0;
+    if (exists && (status.st_uid != geteuid() || status.st_mode & 077))
+        return error_set(err, EPERM,
+                         "others may know the key in %s/" KEY_FILE
+                         "; delete it, or make it yours with mode 600",
+                         path);
+    if ((!exists && generate_key(folder, err) < 0) ||
+        file_read(folder, KEY_FILE, 4 * KIB, &stored, err) < 0)
+        return error_context(err, "%s", path);
+    buffer_add_span(key, span_trim(span_without_bom(buffer_span(&stored))));
+    return key->size > 0 ? 0
+                         : error_set(err, EINVAL,
+                                     "%s/" KEY_FILE " is empty; delete it to get a new key", path);
+}
+
+int data_dir_with_socket(const char *path)
+{
+    AUTO(fd_drop) int folder = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    struct stat status;
+    if (fstatat(folder, LOCAL_SOCKET, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISSOCK(status.st_mode) || status.st_uid != geteuid())
+        return -1;
+    return fd_take(&folder);
+}

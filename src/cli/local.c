@@ -1,0 +1,71 @@
+#include "cli/local.h"
+
+#include <event2/event.h>
+
+#include "api/native/run_json.h"
+#include "cli/loop.h"
+
+static void on_broken(void *context, const struct error *why)
+{
+    struct local_engine *local = context;
+    local->fault = *why;
+}
+
+int local_open(struct local_engine *local, const struct engine_config *config, struct error *err)
+{
+    *local = (struct local_engine){.loop = loop_new()};
+    return engine_open(local->loop, config,
+                       (struct engine_events){.broken = on_broken, .context = local},
+                       &local->engine, err);
+}
+
+void local_drop(struct local_engine *local)
+{
+    engine_drop(&local->engine);
+    loop_drop(&local->loop);
+}
+
+struct progress {
+    struct event_base *loop;
+    struct run *run;
+    output_sink *sink;
+    void *context;
+    size_t out_passed;
+    size_t err_passed;
+};
+
+static void on_output(void *context)
+{
+    struct progress *progress = context;
+    const struct run_result *result = run_result_of(progress->run);
+    if (!progress->sink)
+        return;
+    progress->sink(progress->context, false,
+                   span_from(buffer_span(&result->out), progress->out_passed));
+    progress->sink(progress->context, true,
+                   span_from(buffer_span(&result->err), progress->err_passed));
+    progress->out_passed = result->out.size;
+    progress->err_passed = result->err.size;
+}
+
+static void on_done(void *context)
+{
+    const struct progress *progress = context;
+    (void)event_base_loopbreak(progress->loop);
+}
+
+int local_run(struct local_engine *local, struct span request, output_sink *sink, void *context,
+              struct run **out, struct error *err)
+{
+    AUTO(run_request_drop) struct run_request wanted = {0};
+    struct progress progress = {.loop = local->loop, .sink = sink, .context = context};
+    struct run_events events = {.output = on_output, .done = on_done, .context = &progress};
+    if (run_request_from_json(request, engine_status_of(local->engine).config, &wanted, err) < 0 ||
+        engine_submit(local->engine, &wanted, events, &progress.run, err) < 0)
+        return error_result(err);
+    (void)event_base_dispatch(local->loop);
+    on_output(&progress);
+    *out = progress.run;
+    const struct run_result *result = run_result_of(progress.run);
+    return result->status >= RUN_BUSY ? error_set(err, EIO, "%s", result->error_message.data) : 0;
+}

@@ -1,0 +1,138 @@
+#include "cli/remote.h"
+
+#include <string.h>
+
+#include "base/base64.h"
+#include "base/fd.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "cli/data_dir.h"
+#include "net/http_client.h"
+#include "net/listener.h"
+
+#define LOCAL_URL "http://localhost"
+
+struct listener {
+    output_sink *sink; /* NULL unless the reply is a stream of events */
+    void *context;
+    struct buffer pending;
+    size_t searched;
+    struct buffer reply;
+};
+
+void read_bytes_member(struct span object, const char *name, const char *base64_name,
+                       struct buffer *out)
+{
+    AUTO(buffer_drop) struct buffer encoded = {0};
+    struct span exact = json_get(object, base64_name);
+    struct span text = json_get(object, name);
+    if (json_type_of(exact) == JSON_IS_STRING && json_read_string(exact, &encoded) &&
+        base64_decode(out, buffer_span(&encoded)))
+        return;
+    if (json_type_of(text) == JSON_IS_STRING)
+        (void)json_read_string(text, out);
+}
+
+static void hear_event(struct listener *listener, struct span event)
+{
+    struct span name = {0};
+    struct span data;
+    (void)span_split(&event, '\n', &name);
+    if (!json_check(span_from(event, strlen("data: ")), &data, &(struct json_fault){0}))
+        return;
+    if (span_is(name, "event: stdout") || span_is(name, "event: stderr")) {
+        AUTO(buffer_drop) struct buffer bytes = {0};
+        read_bytes_member(data, "text", "base64", &bytes);
+        listener->sink(listener->context, span_is(name, "event: stderr"), buffer_span(&bytes));
+    } else if (span_is(name, "event: result") || span_is(name, "event: error")) {
+        buffer_add_span(&listener->reply, data);
+    }
+}
+
+static void receive(void *context, long status, struct span bytes)
+{
+    struct listener *listener = context;
+    if (status != 200 || !listener->sink) {
+        buffer_add_span(&listener->reply, bytes);
+        return;
+    }
+    struct buffer *pending = &listener->pending;
+    buffer_add_span(pending, bytes);
+    for (const char *end; (end = memmem(pending->data + listener->searched,
+                                        pending->size - listener->searched, "\n\n", 2));) {
+        size_t size = (size_t)(end - pending->data);
+        hear_event(listener, (struct span){pending->data, size});
+        buffer_consume(pending, size + 2);
+        listener->searched = 0;
+    }
+    listener->searched = pending->size > 0 ? pending->size - 1 : 0;
+}
+
+static int exchange(struct http_call call, const char *path, struct listener *listener,
+                    struct span *reply, struct error *err)
+{
+    struct span base = span_of(call.url);
+    base.size -= span_ends_with_any_case(base, "/");
+    AUTO(string_drop) char *url = string_format("%.*s%s", (int)base.size, base.data, path);
+    call.url = url;
+    call.accept = listener->sink ? "text/event-stream" : "application/json";
+    call.receive = receive;
+    call.context = listener;
+    long status = http_call(&call, err);
+    buffer_drop(&listener->pending);
+    if (status < 0)
+        return error_context(err, "cannot reach the server");
+    if (!json_check(buffer_span(&listener->reply), reply, &(struct json_fault){0}))
+        return error_set(err, EPROTO, "%s gave no answer that Hutch would (HTTP %ld)", url, status);
+    if (status == 200 && json_get(json_get(*reply, "error"), "code").size == 0)
+        return 0;
+    AUTO(buffer_drop) struct buffer message = {0};
+    read_bytes_member(json_get(*reply, "error"), "message", "", &message);
+    return error_set(err, status == 400 || status == 413 ? EINVAL : EIO, "%s",
+                     message.size > 0 ? message.data : "the server refused the run");
+}
+
+/* Whether the local server says that it is the one at this URL. */
+static bool is_local_url(const char *socket_path, const char *url)
+{
+    struct listener listener = {0};
+    AUTO(buffer_drop) struct buffer own = {0};
+    struct span status;
+    if (exchange((struct http_call){.url = LOCAL_URL, .unix_socket = socket_path}, "/v1/status",
+                 &listener, &status, &(struct error){0}) == 0)
+        read_bytes_member(status, "url", "", &own);
+    buffer_drop(&listener.reply);
+    const char *port = strrchr(buffer_text(&own), ':');
+    if (!port)
+        return false;
+    AUTO(string_drop)
+    char *names = string_format(
+        "%s %s/ http://localhost%s http://localhost%s/ http://127.0.0.1%s http://127.0.0.1%s/",
+        own.data, own.data, port, port, port, port);
+    return span_list_has(span_of(names), ' ', span_of(url));
+}
+
+int remote_run(const struct settings *settings, struct span request, output_sink *sink,
+               void *context, struct buffer *reply, struct error *err)
+{
+    /* The stored key is never sent to a port, where a squatter could be listening. */
+    AUTO(fd_drop) int folder = data_dir_with_socket(settings->data_dir);
+    AUTO(string_drop)
+    char *socket_path = folder < 0 ? NULL : unix_socket_path(folder, LOCAL_SOCKET);
+    bool local = socket_path && (!settings->url ||
+                                 (!settings->api.key && is_local_url(socket_path, settings->url)));
+    if (!local && !settings->url)
+        return error_set(err, ENOENT, "no local server is up");
+    struct http_call call = {.url = settings->url, .key = settings->api.key, .json = request};
+    if (local)
+        call = (struct http_call){.url = LOCAL_URL, .unix_socket = socket_path, .json = request};
+
+    struct listener listener = {.sink = sink, .context = context};
+    struct span answer;
+    int result = exchange(call, "/v1/run", &listener, &answer, err);
+    if (result == 0)
+        buffer_add_span(reply, answer);
+    buffer_drop(&listener.reply);
+    return result == -ECONNREFUSED && local ? error_set(err, ENOENT, "the local server has stopped")
+                                            : result;
+}

@@ -1,0 +1,199 @@
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/native/run_json.h"
+#include "base/fd.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "cli/remote.h"
+#include "cli/run_request.h"
+
+struct terminal {
+    bool mid_line; /* on stdout */
+};
+
+static void show_output(void *context, bool is_stderr, struct span bytes)
+{
+    struct terminal *terminal = context;
+    if (bytes.size == 0)
+        return;
+    if (!is_stderr)
+        terminal->mid_line = bytes.data[bytes.size - 1] != '\n';
+    /* As in `hutch run x.py | head`. Our exit ends the run. */
+    if (fd_write_all(is_stderr ? STDERR_FILENO : STDOUT_FILENO, bytes.data, bytes.size) < 0)
+        _exit(errno == EPIPE ? 128 + SIGPIPE : EXIT_HUTCH_FAILED);
+}
+
+static int run_here(const struct settings *settings, struct span request, output_sink *sink,
+                    void *context, struct buffer *reply, struct error *err)
+{
+    struct engine_config config = settings->engine;
+    AUTO(string_drop)
+    char *data_path = settings->data_dir ? realpath(settings->data_dir, NULL) : NULL;
+    config.pool_size = 0;
+    config.private_folder = data_path;
+    AUTO(local_drop) struct local_engine local = {0};
+    AUTO(run_drop) struct run *run = NULL;
+    if (local_open(&local, &config, err) < 0 ||
+        local_run(&local, request, sink, context, &run, err) < 0)
+        return error_result(err);
+    run_result_to_json(reply, run_result_of(run),
+                       engine_status_of(local.engine).traits->enforcement);
+    return 0;
+}
+
+/* The name is the guest's, so no link on the way is followed. */
+static int save_artifact(int folder, struct span path, struct span content, struct error *err)
+{
+    AUTO(fd_drop) int parent = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    if (!path_is_plain(path))
+        return error_set(err, EINVAL, "its name is unsafe");
+    for (struct span part; span_split(&path, '/', &part);) {
+        AUTO(string_drop) char *name = span_copy(part);
+        AUTO(fd_drop) int outer = fd_take(&parent);
+        if (path.size > 0)
+            (void)mkdirat(outer, name, 0777);
+        int flags = path.size > 0 ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT | O_TRUNC;
+        parent = openat(outer, name, flags | O_NOFOLLOW | O_CLOEXEC, 0666);
+        if (parent < 0)
+            return error_errno(err, "open %s", name);
+    }
+    return fd_write_all(parent, content.data, content.size) < 0 ? error_errno(err, "write") : 0;
+}
+
+static int save_artifacts(struct span artifacts, const char *folder_path, struct error *err)
+{
+    AUTO(string_drop) char *slashed = string_format("%s/", folder_path);
+    if (file_make_parents(AT_FDCWD, slashed, 0777, err) < 0)
+        return error_result(err);
+    AUTO(fd_drop) int folder = open(folder_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return error_errno(err, "open %s", folder_path);
+    for (struct span artifact; json_next_element(&artifacts, &artifact);) {
+        AUTO(buffer_drop) struct buffer path = {0};
+        AUTO(buffer_drop) struct buffer content = {0};
+        read_bytes_member(artifact, "path", "", &path);
+        read_bytes_member(artifact, "", "content_base64", &content);
+        if (save_artifact(folder, buffer_span(&path), buffer_span(&content), err) < 0)
+            return error_context(err, "cannot save the artifact %s", buffer_text(&path));
+    }
+    return 0;
+}
+
+static struct span list_in(struct span reply, const char *name)
+{
+    struct span list = json_get(reply, name);
+    return json_type_of(list) == JSON_IS_ARRAY ? list : span_of("[]");
+}
+
+static void describe(const struct invocation *invocation, struct span reply,
+                     struct terminal *terminal)
+{
+    struct span error = json_get(reply, "error");
+    if (json_type_of(error) == JSON_IS_NULL && run_calls_main(invocation)) {
+        show_output(terminal, false, span_of(terminal->mid_line ? "\n" : ""));
+        show_output(terminal, false, json_get(reply, "result"));
+        show_output(terminal, false, span_of("\n"));
+    }
+    /* An exception or an exit code speaks for itself. */
+    AUTO(buffer_drop) struct buffer type = {0};
+    AUTO(buffer_drop) struct buffer message = {0};
+    read_bytes_member(error, "type", "", &type);
+    read_bytes_member(error, "message", "", &message);
+    if (span_ends_with_any_case(buffer_span(&type), "_limit") ||
+        span_list_has(span_of("timeout invalid_result sandbox_lost"), ' ', buffer_span(&type)))
+        log_error("%s: %s", type.data, buffer_text(&message));
+
+    struct span artifacts = list_in(reply, "artifacts");
+    struct span skipped = list_in(reply, "skipped_artifacts");
+    bool saving = invocation_option(invocation, "artifacts");
+    if (!saving && json_next_element(&artifacts, &(struct span){0}))
+        log_info("the run wrote files; add --artifacts DIR to keep them");
+    for (struct span file; saving && json_next_element(&skipped, &file);)
+        log_warning("%.*s was not kept: %.*s", SPAN_FORMAT(json_get(file, "path")),
+                    SPAN_FORMAT(json_get(file, "reason")));
+}
+
+static int exit_code_of(struct span reply)
+{
+    double code = 0;
+    if (json_string_is(json_get(reply, "status"), "timeout"))
+        return EXIT_TIMEOUT;
+    if (span_to_number(json_get(reply, "exit_code"), &code) && code > 0 && code < 256)
+        return (int)code;
+    return json_string_is(json_get(reply, "status"), "ok") ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run(const struct invocation *invocation)
+{
+    AUTO(buffer_drop) struct buffer request = {0};
+    AUTO(buffer_drop) struct buffer reply = {0};
+    struct error err;
+    if (run_request_write(invocation, &request, &err) < 0) {
+        log_error("%s", err.text);
+        return EXIT_USAGE;
+    }
+    struct terminal terminal = {0};
+    output_sink *sink = invocation_option(invocation, "json") ? NULL : show_output;
+    int result =
+        remote_run(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
+    if (result == -ENOENT)
+        result =
+            run_here(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
+    if (result < 0) {
+        log_error("%s", err.text);
+        return result == -EINVAL || result == -ERANGE || result == -EBADMSG ? EXIT_USAGE
+                                                                            : EXIT_HUTCH_FAILED;
+    }
+
+    if (sink) {
+        describe(invocation, buffer_span(&reply), &terminal);
+    } else {
+        show_output(&terminal, false, buffer_span(&reply));
+        show_output(&terminal, false, span_of("\n"));
+    }
+    const char *folder = invocation_option(invocation, "artifacts");
+    if (folder && save_artifacts(list_in(buffer_span(&reply), "artifacts"), folder, &err) < 0) {
+        log_error("%s", err.text);
+        return EXIT_HUTCH_FAILED;
+    }
+    return exit_code_of(buffer_span(&reply));
+}
+
+static const struct option options[] = {
+    {.name = "lang",
+     .value = "L",
+     .help = "python, javascript or bash [by the file's suffix; python for -]"},
+    {.name = "arg", .value = "NAME=TEXT", .help = "call main with this text argument; repeatable"},
+    {.name = "args", .value = "JSON", .help = "call main with the members of this object"},
+    {.name = "call", .help = "call main with no arguments"},
+    {.name = "env", .value = "NAME=TEXT", .help = "set a variable; repeatable"},
+    {.name = "file", .value = "PATH", .help = "copy a file into the workspace; repeatable"},
+    {.name = "stdin", .value = "FILE|-", .help = "the program's input [what is piped in]"},
+    {.name = "limit",
+     .value = "NAME=NUMBER",
+     .help = "such as timeout_s=5 or memory_mb=256; repeatable"},
+    {.name = "artifacts", .value = "DIR", .help = "save the files that the run wrote"},
+    {.name = "isolation", .value = "I", .help = "what enforces the boundary [native]"},
+    {.name = "json", .help = "print the API's whole reply instead"},
+    {0},
+};
+
+const struct command run_command = {
+    .name = "run",
+    .operand = "FILE|-",
+    .summary = "Run a script or call its main function, in a fresh sandbox",
+    .examples =
+        "  hutch run script.py\n"
+        "  hutch run greet.js --arg name=world\n"
+        "  hutch run report.py --args '{\"year\": 2024}' --file sales.csv --artifacts out\n"
+        "  echo 'uname -n' | hutch run - --lang bash\n"
+        "\nIt uses your local server if one is up. It exits with the program's own code, or with\n"
+        "124 after a timeout, 125 if Hutch failed, and 2 for a bad request.\n",
+    .options = options,
+    .run = run,
+};

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "cli/command.h"
+
+/* Writes the native API's request for what `hutch run` was given. */
+int run_request_write(const struct invocation *invocation, struct buffer *out, struct error *err);
+bool run_calls_main(const struct invocation *invocation);

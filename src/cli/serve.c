@@ -1,0 +1,175 @@
+#include <event2/event.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "cli/command.h"
+#include "cli/data_dir.h"
+#include "cli/loop.h"
+#include "net/listener.h"
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+
+struct server {
+    const struct settings *settings;
+    struct api api;
+    struct api_door doors[2];
+    struct http_server *http[2];
+    struct event *stops[COUNT(stop_signals)];
+    struct buffer key;
+    struct buffer url;
+    char *data_path;
+    int data_dir;
+    int exit_code;
+};
+
+static void warn_of_open_doors(const struct server *server)
+{
+    const struct ragflow_config *ragflow = &server->api.config.ragflow;
+    const char *network = getenv("SANDBOX_CONTAINER_NETWORK");
+    if (!server->api.config.key)
+        log_warning("no key is asked for: anyone who can reach this port can run code");
+    else if (ragflow->allow_unauthenticated && !ragflow->token)
+        log_warning("POST /run is open to unauthenticated callers: anyone who can reach this port "
+                    "can run code");
+    if (network && *network && !span_is(span_of(network), "none"))
+        log_warning("SANDBOX_CONTAINER_NETWORK is ignored: sandboxes have no network");
+    if (span_of(getenv("SANDBOX_BASE_PYTHON_IMAGE")).size > 0 ||
+        span_of(getenv("SANDBOX_BASE_NODEJS_IMAGE")).size > 0)
+        log_warning("SANDBOX_BASE_PYTHON_IMAGE and SANDBOX_BASE_NODEJS_IMAGE are ignored: guests "
+                    "get the host's interpreters");
+}
+
+static void on_healthy(void *context)
+{
+    const struct server *server = context;
+    struct engine_status status = engine_status_of(server->api.engine);
+    warn_of_open_doors(server);
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        if (!status.environment->interpreters[language])
+            log_warning("%s cannot be run: %s", languages[language].name,
+                        status.environment->missing[language].text);
+    if (status.traits->soft_reason[0])
+        log_warning("memory and CPU limits are soft, because %s; see `hutch doctor`",
+                    status.traits->soft_reason);
+    else
+        log_info("limits are enforced by %s", status.traits->enforcement);
+    if (server->key.size > 0)
+        log_info("the API key is in %s/api-key", server->data_path);
+    log_info("listening on %s", server->url.data);
+}
+
+static void on_broken(void *context, const struct error *why)
+{
+    struct server *server = context;
+    log_error("cannot make sandboxes: %s; run `hutch doctor` to see how to mend this", why->text);
+    server->exit_code = EXIT_FAILURE;
+    (void)event_base_loopbreak(server->api.loop);
+}
+
+static void on_stop(UNUSED evutil_socket_t signal, UNUSED short what, void *loop)
+{
+    (void)event_base_loopbreak(loop);
+}
+
+static int choose_key(struct server *server, struct error *err)
+{
+    struct api_config *config = &server->api.config;
+    if (server->settings->no_auth) {
+        config->key = NULL;
+    } else if (!config->key) {
+        if (data_dir_key(server->data_dir, server->data_path, &server->key, err) < 0)
+            return error_result(err);
+        config->key = server->key.data;
+    }
+    return 0;
+}
+
+static int open_door(struct server *server, bool owner_only, int listener, struct error *err)
+{
+    if (listener < 0)
+        return listener;
+    server->doors[owner_only] = (struct api_door){.api = &server->api, .owner_only = owner_only};
+    return http_server_open(server->api.loop, listener, api_handler(&server->doors[owner_only]),
+                            &server->http[owner_only], err);
+}
+
+static int open_server(struct server *server, struct error *err)
+{
+    const struct settings *settings = server->settings;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    server->data_dir = data_dir_claim(settings->data_dir, err);
+    if (server->data_dir < 0)
+        return error_result(err);
+    server->data_path = realpath(settings->data_dir, NULL);
+    if (!server->data_path)
+        return error_errno(err, "find %s", settings->data_dir);
+
+    struct engine_config engine = settings->engine;
+    engine.private_folder = server->data_path;
+    struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
+    if (choose_key(server, err) < 0 ||
+        open_door(server, false, listen_tcp(settings->listen, &server->url, err), err) < 0 ||
+        open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
+        engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0)
+        return error_result(err);
+    server->api.url = server->url.data;
+
+    /* No byte from the network has been read yet. */
+    if (engine_shed_privileges(err) < 0)
+        return error_result(err);
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? error_errno(err, "set no_new_privs") : 0;
+}
+
+static void close_server(struct server *server)
+{
+    if (server->http[true])
+        (void)unlinkat(server->data_dir, LOCAL_SOCKET, 0);
+    for (size_t i = 0; i < COUNT(server->http); i++)
+        http_server_drop(&server->http[i]);
+    engine_drop(&server->api.engine);
+    for (size_t i = 0; i < COUNT(server->stops); i++)
+        event_free(server->stops[i]);
+    fd_drop(&server->data_dir);
+    string_drop(&server->data_path);
+    buffer_drop(&server->key);
+    buffer_drop(&server->url);
+}
+
+static int serve(const struct invocation *invocation)
+{
+    AUTO(loop_drop) struct event_base *loop = loop_new();
+    struct server server = {.settings = &invocation->settings,
+                            .api = {.config = invocation->settings.api, .loop = loop},
+                            .data_dir = -1};
+    for (size_t i = 0; i < COUNT(stop_signals); i++) {
+        server.stops[i] = evsignal_new(loop, stop_signals[i], on_stop, loop);
+        (void)event_add(server.stops[i], NULL);
+    }
+    struct error err;
+    if (open_server(&server, &err) < 0) {
+        log_error("%s", err.text);
+        server.exit_code = EXIT_FAILURE;
+    } else {
+        (void)event_base_dispatch(loop);
+    }
+    close_server(&server);
+    return server.exit_code;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "Serve the HTTP APIs, with sandboxes kept ready",
+    .examples = "  hutch serve\n"
+                "  hutch serve --listen 0.0.0.0:9385 --limits-memory-mb 1024\n"
+                "  hutch serve --config hutch.yaml\n",
+    .lists_settings = true,
+    .run = serve,
+};

@@ -1,0 +1,14 @@
+/* How each kind of setting is spelt. Each error says what the text must be. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+
+int parse_switch(struct span text, bool *out, struct error *err);
+int parse_number(struct span text, double least, double most, double *out, struct error *err);
+/* choices are separated by "|"; yields the index. */
+int parse_choice(struct span text, const char *choices, unsigned *out, struct error *err);
+/* "60", "45s", "2m" or "1m30s". */
+int parse_duration(struct span text, double *seconds, struct error *err);
+/* "256m", "1g" and so on. A bare number is MiB. */
+int parse_size(struct span text, double *mebibytes, struct error *err);

@@ -1,0 +1,47 @@
+/* Settings come from flags, then variables, then a YAML file. One table drives all three, and
+ * --help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "api/api.h"
+
+struct settings {
+    const char *config;
+    const char *listen;
+    const char *data_dir;
+    const char *url;
+    unsigned isolation;
+    unsigned max_request_mb;
+    bool no_auth;
+    struct engine_config engine;
+    struct api_config api;
+};
+
+#define MAX_SETTINGS 64
+
+/* The texts gathered so far, which the settings go on pointing into. Zeroed is empty. */
+struct setting_texts {
+    char *text[MAX_SETTINGS];
+    char *
+        source[MAX_SETTINGS]; /* for messages: "--listen", "HUTCH_LISTEN", "hutch.yaml:3: listen" */
+    char *programs;
+};
+
+/* Each gives a setting's index, or -1. name is dotted, as "limits.timeout_s"; flag lacks its
+ * dashes. */
+int setting_find(struct span name);
+int setting_find_flag(struct span flag);
+bool setting_is_switch(int index);
+
+/* Keeps the text unless the setting has one already, from a source that ranks higher. */
+void setting_offer(struct setting_texts *texts, int index, struct span text, const char *source);
+
+/* Adds the variables, the file and the defaults to what the flags gave, and reads it all. */
+int settings_load(struct setting_texts *texts, struct settings *out, struct error *err);
+void setting_texts_drop(struct setting_texts *texts);
+
+void settings_print_help(FILE *out);
+
+/* Offers every setting in a YAML file. */
+int config_file_read(const char *path, struct setting_texts *texts, struct error *err);
