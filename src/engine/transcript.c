@@ -132,8 +132,9 @@ static bool read_text(struct span report, const char *name, struct buffer *out)
 static void explain_exit(struct transcript *transcript, const struct sandbox_usage *usage)
 {
     struct run_result *result = &transcript->result;
-    struct span report = {0};
-    (void)json_check(buffer_span(&transcript->error_report), &report, &(struct json_fault){0});
+    struct span report;
+    if (!json_check(buffer_span(&transcript->error_report), &report, &(struct json_fault){0}))
+        report = span_of("{}");
     struct span cause = json_get(report, "errno");
     result->status = RUN_ERROR;
     buffer_drop(&result->value);

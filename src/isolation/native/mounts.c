@@ -23,8 +23,6 @@ struct mount_attributes {
     uint64_t set, clear, propagation, user_namespace;
 };
 
-#define MAX_COVERED_PATHS 64
-
 int mount_copy(const char *path, enum mount_access access)
 {
     struct mount_attributes attributes = {
@@ -92,30 +90,26 @@ static bool is_covered_by_scratch(const char *path)
     return false;
 }
 
+/* An interpreter may live under /tmp or /workspace. Each such path is lifted over the new mounts. */
+static int mount_scratch_beneath(char **cursor, unsigned size_mb, struct error *err)
+{
+    const char *path = NULL;
+    do
+        path = builder_options_next(&cursor, OPTION_HOST_PATH);
+    while (path && !is_covered_by_scratch(path));
+    if (!path)
+        return mount_scratch(size_mb, err);
+    AUTO(fd_drop) int tree = mount_copy(path, MOUNT_READ_ONLY);
+    if (tree < 0)
+        return error_errno(err, "take a copy of %s", path);
+    if (mount_scratch_beneath(cursor, size_mb, err) < 0)
+        return error_result(err);
+    return mount_attach(tree, path, err);
+}
+
 int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, struct error *err)
 {
-    /* An interpreter may live under /tmp or /workspace. It is lifted over the new mounts. */
-    struct {
-        const char *path;
-        int tree;
-    } covered[MAX_COVERED_PATHS];
-    size_t count = 0;
-    char **cursor = options->words;
-    for (const char *path;
-         count < COUNT(covered) && (path = builder_options_next(&cursor, OPTION_HOST_PATH));) {
-        int tree = is_covered_by_scratch(path) ? mount_copy(path, MOUNT_READ_ONLY) : -1;
-        if (tree >= 0) {
-            covered[count].path = path;
-            covered[count++].tree = tree;
-        }
-    }
-    int result = mount_scratch(size_mb, err);
-    for (size_t i = 0; i < count; i++) {
-        if (result == 0)
-            result = mount_attach(covered[i].tree, covered[i].path, err);
-        fd_drop(&covered[i].tree);
-    }
-    return result;
+    return mount_scratch_beneath(options->words, size_mb, err);
 }
 
 int mounts_add_kernel_views(struct error *err)
