@@ -40,7 +40,6 @@ configure_file(
     'HUTCH_VERSION': '"@0@"'.format(meson.project_version()),
     'HUTCH_PREPARED_PYTHON': '"@0@"'.format(get_option('python')),
     'HUTCH_PREPARED_NODE': '"@0@"'.format(get_option('node')),
-    'HUTCH_OPENAPI_PATH': '"@0@"'.format(meson.project_source_root() / 'src/api/native/openapi.json'),
   },
 )
 includes = include_directories('.', 'src')

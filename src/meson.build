@@ -64,6 +64,18 @@ server_sources = files(
   'net/linger.c',
   'net/listener.c',
 )
+# Embedded, so that the document always matches the binary that serves it.
+openapi_document = custom_target(
+  input: 'api/native/openapi.json',
+  output: 'openapi_document.h',
+  command: [
+    'sh',
+    '-ec',
+    'echo "static const unsigned char openapi_document[] = {"; od -An -v -tu1 "$0" | sed -E "s/[0-9]+/&,/g"; echo "};"',
+    '@INPUT@',
+  ],
+  capture: true,
+)
 libraries = [
   base_dep,
   dependency('libevent_core'),
@@ -73,7 +85,7 @@ libraries = [
 ]
 hutch_dep = declare_dependency(
   dependencies: libraries,
-  link_with: static_library('server', server_sources, dependencies: libraries),
+  link_with: static_library('server', server_sources, openapi_document, dependencies: libraries),
 )
 
 syscall_policy = executable(

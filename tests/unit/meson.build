@@ -1,0 +1,30 @@
+test_libraries = [hutch_dep, dependency('cmocka'), dependency('jansson')]
+foreach name : ['json', 'encodings', 'transcript', 'requests', 'ragflow', 'settings', 'diagnosis']
+  test(
+    name,
+    executable('test-' + name, 'test_' + name + '.c', dependencies: test_libraries),
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    protocol: 'tap',
+  )
+endforeach
+
+# Each filter is compiled for both architectures, whichever this machine is.
+foreach architecture : ['x86_64', 'aarch64']
+  filters = custom_target(
+    output: 'filters_' + architecture + '.h',
+    command: [syscall_policy, architecture],
+    capture: true,
+  )
+  test(
+    'filters-' + architecture,
+    executable(
+      'test-filters-' + architecture,
+      'test_filters.c',
+      filters,
+      c_args: ['-DFILTERS="filters_@0@.h"'.format(architecture), '-DARCHITECTURE="@0@"'.format(architecture)],
+      dependencies: [base_dep, dependency('cmocka'), dependency('libseccomp')],
+    ),
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    protocol: 'tap',
+  )
+endforeach

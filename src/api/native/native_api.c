@@ -2,14 +2,7 @@
 
 #include "base/json.h"
 #include "build_info.h"
-
-/* Embedded, so that the document always matches the binary that serves it. */
-__asm__(".pushsection .rodata\n"
-        ".hidden openapi_document\n"
-        "openapi_document: .incbin \"" HUTCH_OPENAPI_PATH "\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char openapi_document[] __attribute__((visibility("hidden")));
+#include "openapi_document.h"
 
 void native_write_refusal(struct buffer *out, const char *code, const char *message)
 {
@@ -37,7 +30,7 @@ static void get_health(struct api *api, struct http_request *request)
 static void get_openapi(UNUSED struct api *api, struct http_request *request)
 {
     struct buffer body = {0};
-    buffer_add_text(&body, openapi_document);
+    buffer_add(&body, openapi_document, sizeof openapi_document);
     api_reply_json(request, 200, &body);
 }
 
