@@ -9,7 +9,7 @@
 
 #define START_TIMEOUT_MS 60e3
 #define IDLE_TIMEOUT_MS 300e3
-#define RETRY_AFTER_MS 60e3
+#define RETRY_AFTER_MS 10e3
 #define MAX_SCANNED (256 * KIB)
 
 #define PYTHON_BASICS "json re math datetime collections itertools functools random time typing"
@@ -67,7 +67,7 @@ static void enter(struct catalog_entry *entry, enum template_state state)
     }
 }
 
-static void give_up(struct catalog_entry *entry, const char *why)
+void catalog_give_up(struct catalog_entry *entry, const char *why)
 {
     if (!span_is(buffer_span(&entry->fault), why))
         log_warning(
@@ -93,7 +93,7 @@ static void on_stopped(void *context, const char *why)
 {
     struct catalog_entry *entry = context;
     if (entry->state != TEMPLATE_READY) {
-        give_up(entry, why);
+        catalog_give_up(entry, why);
         return;
     }
     log_warning("the template %s stopped", entry->kind->name);
@@ -132,7 +132,7 @@ static void start(struct catalog_entry *entry)
     if (catalog->host->class->template_start(catalog->host->isolation, buffer_span(&arguments),
                                              buffer_span(&catalog->environment->variables), events,
                                              &entry->template, &err) < 0)
-        give_up(entry, err.text);
+        catalog_give_up(entry, err.text);
     else
         enter(entry, TEMPLATE_STARTING);
 }
@@ -156,7 +156,7 @@ void catalog_tidy(struct catalog *catalog)
     for (struct catalog_entry *entry = catalog->entries; entry < catalog->entries + CATALOG_SIZE;
          entry++) {
         if (entry->state == TEMPLATE_STARTING && now - entry->changed_ms > START_TIMEOUT_MS)
-            give_up(entry, "it did not start within a minute");
+            catalog_give_up(entry, "it did not start within a minute");
         else if ((entry->state == TEMPLATE_UNAVAILABLE &&
                   now - entry->changed_ms > RETRY_AFTER_MS) ||
                  (entry->state == TEMPLATE_READY && !entry->kind->standing &&

@@ -45,6 +45,8 @@ void catalog_start_standing(struct catalog *catalog);
 /* Stops templates that are idle or stuck, and gives those that failed another chance. */
 void catalog_tidy(struct catalog *catalog);
 void catalog_stop(struct catalog *catalog);
+/* Leaves its runs to a lighter template or a fresh interpreter, for a while. */
+void catalog_give_up(struct catalog_entry *entry, const char *why);
 
 /* For each entry, the weight of its signs that the code imports. */
 void catalog_score(const struct run_request *request, unsigned scores[CATALOG_SIZE]);

@@ -34,6 +34,7 @@ static void report_failure(struct member *member, bool out_of_memory)
     struct pool *pool = member->pool;
     struct error fault = member->fault;
     remove_member(member);
+    pool->failures++;
     pool->events.failed(pool->events.context, pool, fault.text, out_of_memory);
 }
 
@@ -74,6 +75,7 @@ static void on_frame(void *context, const struct frame *frame)
     }
     member->ready = true;
     member->pool->ready_count++;
+    member->pool->failures = 0;
     (void)evtimer_del(member->deadline);
     member->pool->events.ready(member->pool->events.context);
 }
@@ -131,7 +133,7 @@ struct guest *pool_take(struct pool *pool)
     struct guest *guest = member->guest;
     member->guest = NULL;
     pool->uses++;
-    pool->broken = false;
+
     remove_member(member);
     return guest;
 }

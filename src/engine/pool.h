@@ -26,17 +26,18 @@ struct pool {
     unsigned ready_count;
 
     unsigned long uses;
+    unsigned failures; /* since a sandbox last became ready */
 
     /* The supply's own notes. */
     unsigned demand;
     bool standing;
-    bool broken;
+
     double used_ms;
 };
 
 struct pool *pool_new(const struct guest_host *host, struct catalog_entry *source,
                       struct sandbox_shape shape, struct pool_events events);
-/* Never from within one of the pool's own events. */
+/* Allowed within its `failed` event, but not within `ready`. */
 void pool_free(struct pool *pool);
 
 /* Starts preparing sandboxes until the pool holds that many, ready or not. */

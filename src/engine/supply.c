@@ -8,6 +8,7 @@
 #include "engine/launch.h"
 
 #define MAX_POOLS 24
+#define MAX_FORK_FAILURES 2
 #define POOL_IDLE_TIMEOUT_MS 60e3
 #define TIDY_INTERVAL_S 5
 #define RETRY_AFTER_FAILURE_MS 500
@@ -43,7 +44,7 @@ static void on_ready(void *context)
 static void on_failed(void *context, struct pool *pool, const char *why, bool out_of_memory)
 {
     struct supply *supply = context;
-    pool->broken = true;
+
     if (!out_of_memory || pool->standing) {
         if (supply->fault.size == 0 && supply->pool_size > 0)
             log_error("cannot prepare a sandbox: %s", why);
@@ -53,6 +54,9 @@ static void on_failed(void *context, struct pool *pool, const char *why, bool ou
     }
     supply_refill_within(supply, RETRY_AFTER_FAILURE_MS);
     supply->events.failed(supply->events.context, pool, why, out_of_memory);
+    /* A fork is only an optimisation. This frees the pool. */
+    if (pool->source && !out_of_memory && pool->failures >= MAX_FORK_FAILURES)
+        catalog_give_up(pool->source, why);
 }
 
 static struct pool *find_pool(struct supply *supply, struct catalog_entry *source,
@@ -99,7 +103,7 @@ static void on_template_changed(void *context, struct catalog_entry *source)
 /* Forks of the heavier templates hold more memory, so fewer are kept. */
 static unsigned usual_size(const struct supply *supply, const struct pool *pool)
 {
-    if (!pool->standing && (pool->broken || pool->uses < 2))
+    if (!pool->standing && (pool->failures > 0 || pool->uses < 2))
         return 0;
     bool light = pool->source && !pool->source->kind->signs[0];
     return light ? supply->pool_size : (supply->pool_size + 1) / 2;
