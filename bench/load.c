@@ -53,9 +53,9 @@ static int call_and_check(struct client *client, int *connection)
     struct span result = {0};
 
     double start_ms = clock_ms();
-    int outcome = load->command
-                      ? exec_call(load->command, arguments, &reply, &result, &client->err)
-                      : http_call(&load->http, connection, arguments, &reply, &result, &client->err);
+    int outcome = load->command ? exec_call(load->command, arguments, &reply, &result, &client->err)
+                                : http_call(&load->http, connection, arguments, &reply, &result,
+                                            &client->err);
     double latency_ms = clock_ms() - start_ms;
     if (outcome < 0)
         return outcome;
