@@ -1,0 +1,96 @@
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("guests", "harness", "host")
+
+from guests import STARTS, Guest  # noqa: E402
+from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402
+
+# Without root there is only one user to be.
+MODES = ["root", "root-no-cgroups", "user"] if IS_ROOT else ["user", "user-no-cgroups"]
+
+
+def pytest_configure():
+    if not BINARY.is_file():
+        raise pytest.UsageError(f"{BINARY} is missing: run `make`, or set HUTCH_BINARY")
+
+
+def pytest_report_header():
+    return f"hutch: {BINARY}, as {', '.join(MODES)}"
+
+
+@contextlib.contextmanager
+def serving(*flags, mode=None, **options):
+    """A server whose templates are ready, under an account of its own unless given one."""
+    with contextlib.ExitStack() as stack:
+        if "account" not in options:
+            options["account"] = Account(ordinary=bool(mode and mode.startswith("user")))
+            stack.callback(options["account"].remove)
+        if mode and mode.endswith("no-cgroups"):
+            options["cgroups"] = "off"
+        warm = options.pop("warm", True)
+        server = stack.enter_context(Server(*flags, **options))
+        yield server.wait_for_templates() if warm else server
+
+
+@pytest.fixture(scope="session")
+def server():
+    """The default settings. Tests must leave it as they found it."""
+    with serving() as started:
+        yield started
+
+
+@pytest.fixture(scope="session", params=MODES)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def each_server(mode):
+    """Like `server`, once for each user and kind of enforcement."""
+    with serving(mode=mode) as started:
+        yield started
+
+
+@pytest.fixture(params=STARTS)
+def guest(request, each_server):
+    """Each way of starting a program, on each server."""
+    return Guest.on(each_server, request.param)
+
+
+@pytest.fixture
+def account():
+    made = Account()
+    yield made
+    made.remove()
+
+
+@pytest.fixture
+def ordinary_account():
+    made = Account(ordinary=True)
+    yield made
+    made.remove()
+
+
+@pytest.fixture(params=["account", "ordinary_account"] if IS_ROOT else ["account"])
+def each_account(request):
+    """Name it before `start_server`, so that it outlasts its servers."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def start_server(account):
+    """Starts servers that last for one test; see Server for the options.
+
+    `mode` chooses the user and enforcement, and `warm=False` does not wait for templates.
+    Without a mode, the server belongs to the test's `account`.
+    """
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, **options):
+            if "mode" not in options:
+                options.setdefault("account", account)
+            return stack.enter_context(serving(*flags, **options))
+
+        yield start

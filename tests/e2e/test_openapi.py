@@ -1,0 +1,137 @@
+"""The served OpenAPI document describes the server that serves it."""
+
+import json
+import re
+
+import jsonschema
+import openapi_spec_validator
+import pytest
+
+from harness import REPOSITORY, b64, files
+
+API_SOURCE = REPOSITORY / "src/api"
+RUN = {"language": "bash", "code": ""}
+EVERY_FIELD = {
+    "language": "python",
+    "code": "def main(a): return {'b': a}",
+    "arguments": {"a": 1},
+    "outputs": {"b": "number"},
+    "stdin": "text",
+    "files": files({"a.txt": "a"}),
+    "env": {"A": "b"},
+    "environment": "default",
+    "isolation": "native",
+    "network": "off",
+    "limits": {"timeout_s": 9.5, "memory_mb": 512},
+}
+WRITE_ARTIFACTS = "def main(): [open(name, 'w').write('x') for name in ('a.csv', 'a.exe')]"
+
+
+@pytest.fixture(scope="module")
+def document(server):
+    return server.get("/openapi.json", {"Authorization": None}).json
+
+
+def validate(document, value, schema):
+    jsonschema.Draft202012Validator(schema | {"components": document["components"]}).validate(value)
+
+
+def named(name):
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def properties(document, name):
+    return document["components"]["schemas"][name]["properties"]
+
+
+def choices_in(response):
+    """A refusal lists what the server would have taken."""
+    return set(re.findall(r"\w+", response.json["error"]["message"].partition("; use ")[2])) - {
+        "or"
+    }
+
+
+def test_document_is_valid_and_is_the_one_in_the_tree(document):
+    openapi_spec_validator.validate(document)
+    assert document == json.loads((API_SOURCE / "native/openapi.json").read_text())
+
+
+def test_routes_are_the_servers(document):
+    source = "".join(path.read_text() for path in API_SOURCE.rglob("*.c"))
+    routes = set(re.findall(r'\.method = "(\w+)",\s*\.path = "(.+?)"', source))
+    paths = document["paths"]
+    assert {(method.upper(), path) for path in paths for method in paths[path]} == routes
+
+
+def test_only_routes_documented_as_open_need_no_key(server, document):
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            status = server.request(method.upper(), path, headers={"Authorization": None}).status
+            assert status in ((200,) if operation.get("security") == [] else (401, 503)), path
+
+
+def test_fields_languages_and_limits_are_the_servers(server, document):
+    def accepted(fields):
+        return choices_in(server.post("/v1/run", RUN | fields))
+
+    request = properties(document, "RunRequest")
+    assert accepted({"unknown": 1}) == set(request)
+    assert accepted({"language": "unknown"}) == set(request["language"]["enum"])
+    assert accepted({"limits": {"unknown": 1}}) == set(properties(document, "Limits"))
+
+
+def test_least_limits_are_the_servers(server, document):
+    for name, schema in properties(document, "Limits").items():
+        least = schema["minimum"]
+        below = least / 2 if "number" in schema["type"] else least - 1
+        replies = [server.post("/v1/run", RUN | {"limits": {name: n}}) for n in (least, below)]
+        assert [reply.status for reply in replies] == [200, 400], name
+
+
+EXCHANGES = {
+    "every field": ("/v1/run", EVERY_FIELD, {}, 200),
+    "null fields": ("/v1/run", dict.fromkeys(EVERY_FIELD) | RUN, {}, 200),
+    "binary": (
+        "/v1/run",
+        {"language": "bash", "code_base64": b64("tee /dev/stderr"), "stdin_base64": b64(b"\xff")},
+        {},
+        200,
+    ),
+    "artifacts": ("/v1/run", RUN | {"code": "echo >a.txt; mkfifo b"}, {}, 200),
+    "exception": ("/v1/run", {"language": "python", "code": "1 / 0"}, {}, 200),
+    "timeout": ("/v1/run", RUN | {"code": "sleep 9", "limits": {"timeout_s": 0.1}}, {}, 200),
+    "malformed": ("/v1/run", b"{", {}, 400),
+    "unknown field": ("/v1/run", {"unknown": 1}, {}, 400),
+    "limit too high": ("/v1/run", RUN | {"limits": {"timeout_s": 1e6}}, {}, 400),
+    "no key": ("/v1/run", RUN, {"Authorization": None}, 401),
+    "foreign host": ("/v1/run", RUN, {"Host": "other.example"}, 403),
+    "too large": ("/v1/run", RUN, {"Content-Length": str(1 << 30)}, 413),
+    "status": ("/v1/status", None, {}, 200),
+    "foreign origin": ("/v1/status", None, {"Origin": "https://other.example"}, 403),
+    "health": ("/healthz", None, {}, 200),
+    "ragflow success": ("/run", {"code_b64": b64(WRITE_ARTIFACTS)}, {}, 200),
+    "ragflow failure": ("/run", {"code_b64": "", "language": "nodejs", "arguments": None}, {}, 200),
+    "ragflow malformed": ("/run", {"language": 1}, {}, 422),
+    "ragflow no token": ("/run", {}, {"Authorization": None}, 503),
+}
+
+
+@pytest.mark.parametrize("name", EXCHANGES)
+def test_real_exchanges_match_the_schemas(server, document, name):
+    path, body, headers, status = EXCHANGES[name]
+    method = "GET" if body is None else "POST"
+    operation = document["paths"][path][method.lower()]
+    response = server.request(method, path, body, headers)
+    assert response.status == status
+    content = operation["responses"][str(status)]["content"]
+    validate(document, response.json, content[response.headers.get_content_type()]["schema"])
+    if body and status == 200:
+        validate(document, body, operation["requestBody"]["content"]["application/json"]["schema"])
+
+
+def test_events_match_the_schemas(server, document):
+    with server.stream(r"echo text; printf '\xff' >&2", "bash") as stream:
+        events = dict(stream)
+    assert events.keys() == {"stdout", "stderr", "result"}
+    for name, data in events.items():
+        validate(document, data, named("RunResult" if name == "result" else "OutputEvent"))
