@@ -156,7 +156,7 @@ static int serve(const struct invocation *invocation)
     struct error err;
     if (open_server(&server, &err) < 0) {
         log_error("%s", err.text);
-        server.exit_code = EXIT_FAILURE;
+        server.exit_code = err.code == EINVAL ? EXIT_USAGE : EXIT_FAILURE;
     } else {
         (void)event_base_dispatch(loop);
     }
