@@ -200,6 +200,9 @@ static int open_v2(struct cgroup_home *home, int start, const char *path, uid_t 
         home->tree.index[controller] = 0;
     if (!lists_controller(folder, "cgroup.controllers", CONTROLLER_CPU))
         home->tree.index[CONTROLLER_CPU] = -1;
+    /* Busy guests must not slow down the processes that time them out. Absent without the
+     * controller. */
+    (void)file_set(folder, SERVER_LEAF "/cpu.weight", err, "2000");
     home->tree.version = 2;
     return 0;
 }

@@ -92,7 +92,8 @@ _Noreturn void become_sandbox(const struct builder_options *options,
         goto failed;
     }
     stream = INIT_SERVER_FD;
-    if (lockdown_finish(&plan->confinement, &err) < 0)
+    if (lockdown_finish(&plan->confinement, &err) < 0 ||
+        lockdown_limit_open_files(&plan->confinement, &err) < 0)
         goto failed;
     execve(GUEST_PROGRAMS "/" INIT_PROGRAM, (char *[]){"init", NULL}, (char *[]){NULL});
     (void)error_errno(&err, "start init");

@@ -80,6 +80,19 @@ static int apply_landlock(int abi, struct error *err)
     return 0;
 }
 
+static int lower_rlimit(int resource, rlim_t value, struct error *err)
+{
+    /* EPERM: the host's own limit is lower, and stays. */
+    if (setrlimit(resource, &(struct rlimit){value, value}) < 0 && errno != EPERM)
+        return error_errno(err, "set resource limit %d", resource);
+    return 0;
+}
+
+int lockdown_limit_open_files(const struct confinement *confinement, struct error *err)
+{
+    return lower_rlimit(RLIMIT_NOFILE, confinement->shape.open_files, err);
+}
+
 static int apply_rlimits(const struct confinement *confinement, struct error *err)
 {
     const struct sandbox_shape *shape = &confinement->shape;
@@ -87,7 +100,7 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         int resource;
         rlim_t value;
     } limits[] = {
-        {.resource = RLIMIT_NOFILE, .value = shape->open_files},
+
         /* Counted per user namespace. A cgroup does the same job and also records each refusal. */
         {.resource = RLIMIT_NPROC,
          .value = confinement->hard_limits ? RLIM_INFINITY : shape->processes + 1},
@@ -100,12 +113,9 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         {.resource = RLIMIT_NICE, .value = 0},
         {.resource = RLIMIT_RTPRIO, .value = 0},
     };
-    for (size_t i = 0; i < COUNT(limits); i++) {
-        struct rlimit limit = {.rlim_cur = limits[i].value, .rlim_max = limits[i].value};
-        /* EPERM: the host's own limit is lower, and stays. */
-        if (setrlimit(limits[i].resource, &limit) < 0 && errno != EPERM)
-            return error_errno(err, "set resource limit %d", limits[i].resource);
-    }
+    for (size_t i = 0; i < COUNT(limits); i++)
+        if (lower_rlimit(limits[i].resource, limits[i].value, err) < 0)
+            return error_result(err);
     return 0;
 }
 

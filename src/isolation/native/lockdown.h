@@ -20,3 +20,8 @@ int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err
 int lockdown_become_guest(struct error *err);
 /* Rlimits, Landlock, no capabilities, and the inner filter. */
 int lockdown_finish(const struct confinement *confinement, struct error *err);
+/*
+ * Last of all. This limit also caps the descriptors that a user may have in flight on sockets,
+ * so under it a sibling with the same uid could stop a fork from sending init its streams.
+ */
+int lockdown_limit_open_files(const struct confinement *confinement, struct error *err);

@@ -66,7 +66,8 @@ static const char guest_calls[] =
     "getrandom sysinfo uname";
 
 /* For the builder and templates only. */
-static const char set_up_calls[] = "mount mount_setattr move_mount open_tree sethostname setns unshare";
+static const char set_up_calls[] =
+    "mount mount_setattr move_mount open_tree sethostname setns unshare";
 
 /* These hold memory that no process's size shows, so they are allowed only under a cgroup. */
 static const char hidden_memory_calls[] = "memfd_create shmget shmat shmctl shmdt";

@@ -99,7 +99,8 @@ static void settle_fork(const struct fork_server *server, const struct fork_orde
     }
     /* As any fresh process is, or /proc/self would be closed to it. */
     struct door_message joined = {.type = DOOR_JOINED};
-    if (prctl(PR_SET_DUMPABLE, 1) < 0 || packet_send(door, &joined, sizeof joined, &ours) < 0)
+    if (prctl(PR_SET_DUMPABLE, 1) < 0 || packet_send(door, &joined, sizeof joined, &ours) < 0 ||
+        lockdown_limit_open_files(&order->confinement, &err) < 0)
         _exit(EXIT_FAILURE);
 }
 
