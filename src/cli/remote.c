@@ -97,7 +97,7 @@ static bool is_local_url(const char *socket_path, const char *url)
 {
     struct listener listener = {0};
     AUTO(buffer_drop) struct buffer own = {0};
-    struct span status;
+    struct span status = {0};
     if (exchange((struct http_call){.url = LOCAL_URL, .unix_socket = socket_path}, "/v1/status",
                  &listener, &status, &(struct error){0}) == 0)
         read_bytes_member(status, "url", "", &own);
@@ -128,7 +128,7 @@ int remote_run(const struct settings *settings, struct span request, output_sink
         call = (struct http_call){.url = LOCAL_URL, .unix_socket = socket_path, .json = request};
 
     struct listener listener = {.sink = sink, .context = context};
-    struct span answer;
+    struct span answer = {0};
     int result = exchange(call, "/v1/run", &listener, &answer, err);
     if (result == 0)
         buffer_add_span(reply, answer);

@@ -40,8 +40,9 @@ static bool take_quantity(struct span *text, const char *units, const double *fa
            (isdigit((unsigned char)text->data[digits.size]) || text->data[digits.size] == '.'))
         digits.size++;
     bool bare = digits.size == text->size;
-    const char *unit =
-        bare ? NULL : memchr(units, tolower((unsigned char)text->data[digits.size]), strlen(units));
+    const char *unit = bare || !text->data[digits.size]
+                           ? NULL
+                           : strchr(units, tolower((unsigned char)text->data[digits.size]));
     *text = span_from(*text, digits.size + 1);
     if ((!bare && !unit) || !span_to_number(digits, out))
         return false;
@@ -55,8 +56,11 @@ int parse_duration(struct span text, double *seconds, struct error *err)
     struct span rest = text;
     bool valid = true;
     *seconds = 0;
-    for (double part = 0; valid && rest.size > 0; *seconds += part)
+    while (valid && rest.size > 0) {
+        double part = 0;
         valid = take_quantity(&rest, "hms", (double[]){3600, 60, 1}, 1, &part);
+        *seconds += part;
+    }
     if (!valid || *seconds < rule->least || *seconds > rule->most)
         return error_set(err, EINVAL,
                          "must be a time of up to a day, such as 60, 45s or 1m30s, not \"%.*s\"",

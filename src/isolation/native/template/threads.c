@@ -128,7 +128,7 @@ static int locate_tid(struct error *err)
 
 int threads_park(struct error *err)
 {
-    pid_t tids[MAX_THREADS];
+    pid_t tids[MAX_THREADS] = {0};
     int count = locate_tid(err) < 0 ? -1 : list_threads(tids, err);
     if (count < 0)
         return error_result(err);
