@@ -4,6 +4,7 @@ runtime_files = files(
   'node/hutch_guest.js',
   'node/hutch_program.js',
   'node/hutch_rehearsal.js',
+  'node/hutch_reporter.js',
   'node/hutch_result.js',
   'python/hutch_channel.py',
   'python/hutch_fork.py',

@@ -18,12 +18,13 @@ const FRAME_ERROR = 2;
 
 /** Holds frames back, so that a fork can send them and its exit code in one write. */
 class Channel {
-  #fd;
+  #readInto;
   /** @type {Buffer[]} */
   #frames = [];
 
-  constructor(fd = CHANNEL_FD) {
-    this.#fd = fd;
+  /** @param {(bytes: Buffer) => number} readInto the real channel, except in a rehearsal */
+  constructor(readInto = (bytes) => readSync(CHANNEL_FD, bytes, 0, bytes.length, null)) {
+    this.#readInto = readInto;
   }
 
   /** @returns {Request} */
@@ -54,7 +55,7 @@ class Channel {
   flush() {
     const frames = this.take();
     try {
-      for (let sent = 0; sent < frames.length;) sent += writeSync(this.#fd, frames, sent);
+      for (let sent = 0; sent < frames.length;) sent += writeSync(CHANNEL_FD, frames, sent);
     } catch {
       // The program closed the channel; its exit code still gets out.
     }
@@ -64,7 +65,7 @@ class Channel {
   #read(size) {
     const bytes = Buffer.allocUnsafe(size);
     for (let filled = 0; filled < size;) {
-      const got = readSync(this.#fd, bytes, filled, size - filled, null);
+      const got = this.#readInto(bytes.subarray(filled));
       if (got === 0) throw new Error("the channel closed before the whole request arrived");
       filled += got;
     }

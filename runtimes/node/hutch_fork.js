@@ -1,28 +1,34 @@
 /** The template, and what makes each of its forks start like a fresh Node. */
 "use strict";
 
+const { Console } = require("node:console");
 const crypto = require("node:crypto");
+const { EventEmitter } = require("node:events");
 const fs = require("node:fs");
+const { Writable } = require("node:stream");
 const v8 = require("node:v8");
-const { Channel, FRAME_RESULT } = require("./hutch_channel.js");
-const { call, isEsModule, requireMain, WORKSPACE } = require("./hutch_program.js");
+const { compileFunction, runInNewContext } = require("node:vm");
+const { Channel } = require("./hutch_channel.js");
+const { run, WORKSPACE } = require("./hutch_program.js");
+const { Reporter } = require("./hutch_reporter.js");
 
 /**
  * serve forks for ever, and returns in each fork with whether there is time to rehearse.
- * @type {{serve: (seed: number) => boolean, finish: import('./hutch_program.js').Finish}}
+ * @type {{serve: (seed: number) => boolean, finish: import('./hutch_reporter.js').Finish}}
  */
 const native = require(`${__dirname}/hutch_template.node`);
 
 const WARM_UP_ROUNDS = 20;
+const REHEARSAL_FILE = `${__dirname}/hutch_rehearsal.js`;
 const REHEARSAL = JSON.stringify({
-  file: `${__dirname}/hutch_rehearsal.js`,
+  file: "hutch_rehearsal.js",
   lenient: false,
   env: {},
   arguments: { name: "row", values: [1, 2.5, 3] },
 });
 
 /**
- * Resolves only in a fork, which is locked down in a sandbox of its own.
+ * Resolves only in a fork, locked down in a sandbox of its own, with the way to end it.
  * @param {string[]} preloads
  */
 async function becomeFork(preloads) {
@@ -32,13 +38,15 @@ async function becomeFork(preloads) {
 
   const restorers = standInForGenerators();
   for (const name of preloads) require(name);
-  for (let round = 0; round < WARM_UP_ROUNDS; round++) await rehearse();
+  await warmUp();
+  await collectGarbage();
 
   const hasTime = native.serve(seed);
 
   for (const restore of restorers) restore();
   forgetTemplate();
   if (hasTime) await rehearse();
+  return native.finish;
 }
 
 /** These generators keep state from their first use, which every fork would inherit. */
@@ -83,16 +91,43 @@ function forgetTemplate() {
   process.uptime = () => uptime() - start;
 }
 
-async function rehearse() {
-  /** @type {import('./hutch_channel.js').Request} */
-  const request = JSON.parse(Buffer.from(REHEARSAL).toString());
-  const source = fs.readFileSync(request.file, "utf8");
-  isEsModule(source);
-  const channel = new Channel();
-  channel.add(FRAME_RESULT, await call(requireMain(request.file, source), request));
-  channel.take();
-  clearTimeout(setTimeout(rehearse, 1000).unref());
-  delete require.cache[request.file];
+/** Compiles what Node would otherwise compile lazily in every fork. */
+async function warmUp() {
+  const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
+  new Console(nowhere).log("%s", "text", 1, { list: [true, null] });
+  process.stdout.write("");
+  compileFunction("");
+  await import("node:fs");
+  await import(REHEARSAL_FILE);
+  for (let round = 0; round < WARM_UP_ROUNDS; round++) await rehearse();
 }
 
-module.exports = { becomeFork, finish: native.finish };
+/** A collection that fell due in a fork would copy most of the heap, in every fork. */
+async function collectGarbage() {
+  v8.setFlagsFromString("--expose-gc");
+  runInNewContext("gc")();
+  v8.setFlagsFromString("--no-expose-gc");
+  await new Promise(setImmediate);
+}
+
+async function rehearse() {
+  const events = new EventEmitter();
+  const source = fs.openSync(REHEARSAL_FILE, "r");
+  const frames = new Channel();
+  frames.add(0, REHEARSAL);
+  let unread = frames.take().subarray(4); // a request is a frame without the type
+  const channel = new Channel((bytes) => {
+    fs.readSync(source, bytes, 0, bytes.length, null); // only to exercise the call
+    const size = unread.copy(bytes);
+    unread = unread.subarray(size);
+    return size;
+  });
+  await run(channel.readRequest(), new Reporter(channel, () => {}, events), __dirname);
+  await new Promise(setImmediate);
+  events.emit("beforeExit", 0);
+  events.emit("exit", 0);
+  fs.closeSync(source);
+  delete require.cache[REHEARSAL_FILE];
+}
+
+module.exports = { becomeFork };

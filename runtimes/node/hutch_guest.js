@@ -3,11 +3,15 @@
  *
  *   node hutch_guest.js                        in a Node that init has just started
  *   node hutch_guest.js --template MODULE...   in each fork of this process
+ *
+ * A template needs --no-memory-reducer. V8 otherwise schedules a full collection for some seconds
+ * after start-up, which every later fork finds overdue.
  */
 "use strict";
 
 const { Channel } = require("./hutch_channel.js");
 const { run } = require("./hutch_program.js");
+const { Reporter } = require("./hutch_reporter.js");
 
 /** Makes the module system look as if this runtime had never been loaded. */
 function hideRuntime() {
@@ -24,12 +28,19 @@ function makeOutputBlocking() {
   }
 }
 
+/** @param {import('./hutch_reporter.js').Finish} [finish] */
+function answer(finish) {
+  const channel = new Channel();
+  const reporter = new Reporter(channel, finish);
+  run(channel.readRequest(), reporter);
+}
+
 const [mode, ...preloads] = process.argv.slice(2);
 const fork = mode === "--template" ? require("./hutch_fork.js") : undefined;
 hideRuntime();
 makeOutputBlocking();
 if (fork) {
-  fork.becomeFork(preloads).then(() => run(new Channel(), fork.finish));
+  fork.becomeFork(preloads).then(answer);
 } else {
-  run(new Channel());
+  answer();
 }

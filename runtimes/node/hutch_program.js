@@ -1,5 +1,5 @@
 /**
- * Runs the program as a script or calls its main, and reports how that went.
+ * Runs the program as a script, or calls its main.
  *
  * The program is only ever entered straight from a tick or a promise, never from a function
  * here, so its stack traces hold none of our frames. Node itself prints what it throws.
@@ -8,51 +8,47 @@
 
 const fs = require("node:fs");
 const path = require("node:path");
-const { inspect, types } = require("node:util");
 const { compileFunction } = require("node:vm");
-const { FRAME_ERROR, FRAME_RESULT } = require("./hutch_channel.js");
-const { encode, UnserializableError } = require("./hutch_result.js");
+const { RunError } = require("./hutch_reporter.js");
+const { encode } = require("./hutch_result.js");
 
 /** @type {any} The loader's long-standing underscored methods have no published types. */
 const Module = require("node:module");
 
-/** @typedef {import('./hutch_channel.js').Channel} Channel */
 /** @typedef {import('./hutch_channel.js').Request} Request */
-/** @typedef {(frames: Buffer, exitCode: number) => never} Finish */
+/** @typedef {import('./hutch_reporter.js').Reporter} Reporter */
 
 const WORKSPACE = "/workspace";
-const DRAIN_MS = 1000;
 const TOP_LEVEL_MAIN = "typeof main === 'function' ? main : undefined";
 const COMMONJS_NAMES = ["exports", "require", "module", "__filename", "__dirname"];
 const MODULE_SYNTAX_ERROR =
   /^(Cannot use (import statement|'import\.meta')|Unexpected token 'export')/;
 
 /**
- * @param {Channel} channel
- * @param {Finish} [finish] ends a fork without Node's teardown
+ * @param {Request} request
+ * @param {Reporter} reporter
+ * @returns {Promise<void> | undefined} for a call, resolves once main's value is reported
  */
-function run(channel, finish) {
-  const request = channel.readRequest();
-  const file = `${WORKSPACE}/${request.file}`;
+function run(request, reporter, folder = WORKSPACE) {
+  const file = `${folder}/${request.file}`;
   const source = fs.readFileSync(file, "utf8");
   const isModule = isEsModule(source);
   Object.assign(process.env, request.env);
   process.argv.splice(1, Infinity, file);
 
-  // Node settles an ES module's exit code only after the 'exit' event.
-  const reporter = new Reporter(channel, isModule ? undefined : finish);
   if (request.arguments === null) {
+    // Node settles an ES module's exit code only after the "exit" event.
+    if (isModule) reporter.leaveEndingToNode();
     const needsCopy = isModule && !Reflect.get(process.features, "require_module");
     if (needsCopy) process.argv[1] = copyAsEsModule(file, source);
     process.nextTick(Module.runMain, process.argv[1]);
-    return;
+    return undefined;
   }
-  const loading = isModule ? importMain(file, source) : requireMain(file, source);
-  call(loading, request).then(
+  if (!request.lenient) reporter.expectResult();
+  return call(isModule ? importMain(file, source) : requireMain(file, source), request).then(
     (json) => reporter.succeed(json),
     (error) => reporter.fail(error),
   );
-  if (!request.lenient) process.once("beforeExit", () => reporter.failIfWaiting());
 }
 
 /**
@@ -154,100 +150,4 @@ function withoutBom(source) {
   return source.startsWith("\ufeff") ? source.slice(1) : source;
 }
 
-/** A failure of the call itself, for which a stack trace would show only the runtime. */
-class RunError {
-  /**
-   * @param {string} type
-   * @param {string} message
-   */
-  constructor(type, message) {
-    this.type = type;
-    this.message = message;
-  }
-}
-
-/** Tells init the result or the error, by the time the process ends. */
-class Reporter {
-  #channel;
-  #finish;
-  #isSettled = false;
-  #hasFailed = false;
-
-  /**
-   * @param {Channel} channel
-   * @param {Finish} [finish]
-   */
-  constructor(channel, finish) {
-    this.#channel = channel;
-    this.#finish = finish;
-    process.on("exit", this.#onExit);
-    process.on("uncaughtExceptionMonitor", (error) => {
-      const isHandled =
-        process.listenerCount("uncaughtException") > 0 ||
-        process.hasUncaughtExceptionCaptureCallback();
-      if (!isHandled) this.#report(describe(error));
-    });
-  }
-
-  /** @param {string} json */
-  succeed(json) {
-    this.#channel.add(FRAME_RESULT, json);
-    if (!process.listeners("exit").includes(this.#onExit)) this.#channel.flush();
-    this.#limitDraining();
-  }
-
-  /** @param {unknown} error */
-  fail(error) {
-    process.exitCode = 1;
-    this.#limitDraining();
-    if (error instanceof RunError || error instanceof UnserializableError) {
-      this.#report({ type: error.type, message: error.message, traceback: null, errno: null });
-      process.stderr.write(`${error.message}\n`);
-      return undefined;
-    }
-    this.#report(describe(error));
-    return Promise.reject(error);
-  }
-
-  failIfWaiting() {
-    if (this.#isSettled) return;
-    this.fail(new RunError("Error", "main is waiting for a promise that nothing can settle"));
-  }
-
-  #limitDraining() {
-    this.#isSettled = true;
-    setTimeout(() => process.exit(), DRAIN_MS).unref();
-  }
-
-  /** @param {object} report */
-  #report(report) {
-    if (this.#hasFailed) return;
-    this.#hasFailed = true;
-    this.#channel.add(FRAME_ERROR, JSON.stringify(report));
-    this.#channel.flush();
-  }
-
-  /** Node prints an uncaught exception after this event, and the program's listeners follow it. */
-  #onExit = (/** @type {number} */ code) => {
-    const isLastWord = !this.#hasFailed && process.listenerCount("exit") === 1;
-    if (isLastWord) this.#finish?.(this.#channel.take(), Number(code) & 0xff);
-    this.#channel.flush();
-  };
-}
-
-/** @param {any} error anything at all can be thrown */
-function describe(error) {
-  if (!types.isNativeError(error) && !(error instanceof Error)) {
-    const message = typeof error === "string" ? error : inspect(error);
-    return { type: "Error", message, traceback: null, errno: null };
-  }
-  const { code } = /** @type {NodeJS.ErrnoException} */ (error);
-  return {
-    type: String(error.name),
-    message: String(error.message),
-    traceback: `${error.stack}\n`,
-    errno: typeof code === "string" && /^E[A-Z0-9]+$/.test(code) ? code : null,
-  };
-}
-
-module.exports = { call, isEsModule, requireMain, run, WORKSPACE };
+module.exports = { run, WORKSPACE };

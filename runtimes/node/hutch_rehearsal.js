@@ -2,8 +2,11 @@
 "use strict";
 
 /** @param {{name: string, values: number[]}} args */
-function main({ name, values }) {
-  const rows = values.map((value, index) => ({ name: `${name} ${index}`, value: value * 2 }));
+async function main({ name, values }) {
+  const rows = (await values).map((value, index) => ({
+    name: `${name} ${index}`,
+    value: value * 2,
+  }));
   return { rows, total: values.reduce((sum, value) => sum + value), empty: rows.length === 0 };
 }
 

@@ -38,8 +38,10 @@ def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
     """Returns only in a fork, locked down in a sandbox of its own, with the way to end it."""
     for name in preloads:
         __import__(name)
+    gc.freeze()  # a rehearsal inspects every object that is not frozen
     for _ in range(WARM_UP_ROUNDS):
         _rehearse()
+    gc.unfreeze()
     gc.collect()
     generators = _random_generators()
     modules = " ".join({name.partition(".")[0] for name in sys.modules})
@@ -121,7 +123,7 @@ def _rehearse() -> None:
         sys.exit("the rehearsal failed")
     channel.take()
     print(end="")
-    _awaiting_finalisation()
+    _flush_is_enough()
     del sys.modules["hutch_rehearsal"]
     os.close(reader)
     os.close(writer)

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import sys
-import time
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CoroutineType, ModuleType, TracebackType
 
@@ -33,8 +32,6 @@ def run(request: Request, channel: Channel, script: ModuleType, folder: str = WO
     arguments = request["arguments"]
     sys.argv[:] = [path]
     os.environ.update(request["env"])
-    if "TZ" in request["env"]:
-        time.tzset()
 
     module = script if arguments is None else _new_module(path)
     module.__loader__ = SourceFileLoader(module.__name__, path)

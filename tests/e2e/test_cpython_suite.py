@@ -12,11 +12,16 @@ PROGRAM = """
 import importlib, unittest
 from test import support
 
-def main(module):
+def flatten(suite):
+    for test in suite:
+        yield from flatten(test) if isinstance(test, unittest.TestSuite) else [test]
+
+def main(module, excluded):
     support.verbose = 0
     support.use_resources = []  # none of the tests that want a network or minutes of CPU
     suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))
-    outcome = unittest.TextTestRunner().run(suite)
+    chosen = [test for test in flatten(suite) if not test.id().endswith(tuple(excluded))]
+    outcome = unittest.TextTestRunner().run(unittest.TestSuite(chosen))
     problems = {test.id(): text for test, text in outcome.errors + outcome.failures}
     return {"run": outcome.testsRun - len(outcome.skipped), "problems": problems}
 """
@@ -28,10 +33,21 @@ MODULES = """
     asyncio.test_streams asyncio.test_unix_events asyncio.test_runners
 """.split()
 
+EXCLUDED = [
+    # These set the system's clock, which no test may risk.
+    ".test_clock_settime",
+    ".test_monotonic_settime",
+    # A sandbox maps one user, so the kernel answers EINVAL for any other, not EPERM.
+    ".test_chown_without_permission",
+]
+# Some of the tests start a hundred threads.
+LIMITS = {"timeout_s": 100, "processes": 256}
+
 
 @pytest.mark.parametrize("name", MODULES)
 def test_module(server, name):
-    reply = server.run(PROGRAM, arguments={"module": f"test.test_{name}"}, limits={"timeout_s": 60})
+    arguments = {"module": f"test.test_{name}", "excluded": EXCLUDED}
+    reply = server.run(PROGRAM, arguments=arguments, limits=LIMITS)
     assert (reply["status"], reply["usage"]["start"]) == ("ok", "fork"), reply
     assert reply["result"]["problems"] == {}
     assert reply["result"]["run"] > 0

@@ -199,14 +199,20 @@ def test_a_coding_line_applies_to_a_file(account):
 
 
 def test_variables_reach_the_program_and_its_children(run):
-    env = {"GREETING": "héllo", "TZ": "Asia/Tokyo"}
-    python = "import os, time\nprint(time.localtime(0).tm_hour)\nos.system('echo $GREETING')"
-    assert run(python, env=env)["stdout"] == "9\nhéllo\n"
+    env = {"GREETING": "héllo"}
+    python = "import os\nprint(os.environ['GREETING'])\nos.system('echo $GREETING')"
+    assert run(python, env=env)["stdout"] == "héllo\nhéllo\n"
     javascript = """
-        console.log(new Date(0).getHours());
+        console.log(process.env.GREETING);
         require('child_process').execSync('echo $GREETING', {stdio: 'inherit'});
     """
-    assert run(javascript, "javascript", env=env)["stdout"] == "9\nhéllo\n"
+    assert run(javascript, "javascript", env=env)["stdout"] == "héllo\nhéllo\n"
+
+
+def test_the_time_zone_can_be_chosen(server):
+    env = {"TZ": "Asia/Tokyo"}
+    assert server.output("import time\nprint(time.localtime(0).tm_hour)", env=env) == "9\n"
+    assert server.output("console.log(new Date(0).getHours())", "javascript", env=env) == "9\n"
 
 
 def test_process_pools_work_in_a_call(run, tmp_path):

@@ -1,4 +1,4 @@
-"""Large enough for BLAS to use its threads, which do not survive a careless fork."""
+"""BLAS, seeded generators and warnings, in the template that has them preloaded."""
 
 import numpy as np
 import pandas as pd
