@@ -115,9 +115,9 @@ static void fail_at_limit(struct transcript *transcript, enum run_status status,
                           enum limit limit)
 {
     run_result_fail(&transcript->result, status, type,
-                    "the run reached its limit on %s; raise limits.%s from %.10g",
-                    limit_rules[limit].meaning, limit_rules[limit].name,
-                    limit_of(transcript, limit));
+                    "the run reached limits.%s, which is %.10g (%s); use less, or ask for more",
+                    limit_rules[limit].name, limit_of(transcript, limit),
+                    limit_rules[limit].meaning);
 }
 
 static bool read_text(struct span report, const char *name, struct buffer *out)
