@@ -27,6 +27,9 @@ const REHEARSAL = JSON.stringify({
   arguments: { name: "row", values: [1, 2.5, 3] },
 });
 
+const { uptime } = process;
+let startedAt = 0;
+
 /**
  * Resolves only in a fork, locked down in a sandbox of its own, with the way to end it.
  * @param {string[]} preloads
@@ -35,6 +38,7 @@ async function becomeFork(preloads) {
   const seed = Number(/--random-seed=(\d+)/.exec(process.execArgv.join(" "))?.[1]);
   v8.setFlagsFromString("--random-seed=0");
   process.execArgv.length = 0;
+  process.uptime = () => uptime() - startedAt;
 
   const restorers = standInForGenerators();
   for (const name of preloads) require(name);
@@ -44,7 +48,7 @@ async function becomeFork(preloads) {
   const hasTime = native.serve(seed);
 
   for (const restore of restorers) restore();
-  forgetTemplate();
+  renewProcess(WORKSPACE);
   if (hasTime) await rehearse();
   return native.finish;
 }
@@ -83,12 +87,14 @@ function standIn(owner, name, replacement) {
   };
 }
 
-function forgetTemplate() {
+/**
+ * Renews what Node worked out once, as it started.
+ * @param {string} folder
+ */
+function renewProcess(folder) {
   Object.defineProperty(process, "pid", { value: Number(fs.readlinkSync("/proc/self")) });
-  process.chdir(WORKSPACE); // process.cwd caches its answer
-  const { uptime } = process;
-  const start = uptime();
-  process.uptime = () => uptime() - start;
+  process.chdir(folder); // process.cwd caches its answer
+  startedAt = uptime();
 }
 
 /** Compiles what Node would otherwise compile lazily in every fork. */
@@ -99,7 +105,11 @@ async function warmUp() {
   compileFunction("");
   await import("node:fs");
   await import(REHEARSAL_FILE);
-  for (let round = 0; round < WARM_UP_ROUNDS; round++) await rehearse();
+  for (let round = 0; round < WARM_UP_ROUNDS; round++) {
+    standIn({}, "method", () => {})();
+    renewProcess(".");
+    await rehearse();
+  }
 }
 
 /** A collection that fell due in a fork would copy most of the heap, in every fork. */
