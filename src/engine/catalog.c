@@ -112,6 +112,8 @@ static void write_arguments(const struct catalog_entry *entry, struct buffer *ar
         random_fill(&seed, sizeof seed);
         buffer_printf(arguments, "--v8-pool-size=1%c--random-seed=%u%c", 0, seed >> 1 | 1U << 30,
                       0);
+        /* Its collection falls due once the template is idle, and every fork would then run it. */
+        buffer_add_entry(arguments, "--no-memory-reducer");
     }
     buffer_add_entry(arguments, languages[language].runtime);
     buffer_add_entry(arguments, "--template");
