@@ -167,7 +167,8 @@ static void on_fault(void *context, struct http_request *request, enum http_faul
         refuse(request, 400, "bad_framing",
                "send exactly one Content-Length, or Transfer-Encoding: chunked alone");
     else if (fault == HTTP_OVERLOADED)
-        refuse(request, 503, "busy", "the server holds too many request bodies; try again shortly");
+        refuse(request, 503, "busy",
+               "the server holds too many bodies and unread replies; try again shortly");
     else
         refuse(request, 413, "body_too_large",
                route_of(request)->takes_body ? too_large : "this route takes no body");

@@ -81,6 +81,7 @@ void catalog_give_up(struct catalog_entry *entry, const char *why)
 static void on_ready(void *context, struct span modules)
 {
     struct catalog_entry *entry = context;
+    entry->ever_ready = true;
     buffer_drop(&entry->fault);
     buffer_truncate(&entry->modules, 0);
     buffer_add_span(&entry->modules, modules);
@@ -92,7 +93,11 @@ static void start(struct catalog_entry *entry);
 static void on_stopped(void *context, const char *why)
 {
     struct catalog_entry *entry = context;
-    if (entry->state != TEMPLATE_READY) {
+    bool was_ready = entry->state == TEMPLATE_READY;
+    bool keeps_stopping = entry->stopped_ms > 0 && clock_ms() - entry->stopped_ms < RETRY_AFTER_MS;
+    if (was_ready)
+        entry->stopped_ms = clock_ms();
+    if (!was_ready || keeps_stopping) {
         catalog_give_up(entry, why);
         return;
     }
@@ -164,6 +169,9 @@ void catalog_tidy(struct catalog *catalog)
                  (entry->state == TEMPLATE_READY && !entry->kind->standing &&
                   now - entry->used_ms > IDLE_TIMEOUT_MS))
             enter(entry, TEMPLATE_IDLE);
+        /* One that has never worked probably lacks a package, and waits until a run asks for it. */
+        if (entry->kind->standing && entry->ever_ready)
+            start(entry);
     }
 }
 

@@ -25,8 +25,10 @@ struct catalog_entry {
     struct template *template;
     struct buffer modules;
     struct buffer fault; /* why it is unavailable */
+    bool ever_ready;
     double changed_ms;
     double used_ms;
+    double stopped_ms; /* when it last stopped by itself after being ready, or zero */
 };
 
 struct catalog {

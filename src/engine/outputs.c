@@ -1,5 +1,8 @@
 #include "engine/outputs.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/json.h"
 
 #define MAX_TYPE_DEPTH 8
@@ -63,16 +66,21 @@ static bool matches(struct output_type type, struct span *value, struct buffer *
     return true;
 }
 
-static int pick_one(struct span name, struct span type_name, struct span value, bool alone,
-                    struct buffer *out, struct error *err)
+struct output {
+    struct span name; /* as JSON */
+    struct span type_name;
+    struct buffer key;
+    struct span field; /* empty if the value lacks it */
+};
+
+static int pick_one(const struct output *output, struct span value, bool alone, struct buffer *out,
+                    struct error *err)
 {
-    AUTO(buffer_drop) struct buffer key = {0};
     AUTO(buffer_drop) struct buffer path = {0};
     struct output_type type = {0};
-    (void)json_read_string(name, &key);
-    (void)read_type(type_name, &type);
-    struct span expected = {type_name.data + 1, type_name.size - 2};
-    struct span field = json_get(value, buffer_text(&key));
+    (void)read_type(output->type_name, &type);
+    struct span expected = {output->type_name.data + 1, output->type_name.size - 2};
+    struct span field = output->field;
     bool is_object = json_type_of(value) == JSON_IS_OBJECT;
     if (field.size == 0 && alone &&
         (!is_object || (type.arrays == 0 && type.leaf == JSON_IS_OBJECT)))
@@ -80,30 +88,65 @@ static int pick_one(struct span name, struct span type_name, struct span value, 
     if (field.size == 0)
         return error_set(
             err, EINVAL, "output %.*s should be %.*s, but is missing: main returned %s%s",
-            SPAN_FORMAT(name), SPAN_FORMAT(expected), json_type_name(json_type_of(value)),
+            SPAN_FORMAT(output->name), SPAN_FORMAT(expected), json_type_name(json_type_of(value)),
             is_object ? " without that field" : "");
     struct span offender = field;
     if (!matches(type, &offender, &path))
         return error_set(err, EINVAL, "output %.*s should be %.*s, but %s%s is %s",
-                         SPAN_FORMAT(name), SPAN_FORMAT(expected),
+                         SPAN_FORMAT(output->name), SPAN_FORMAT(expected),
                          path.size > 0 ? "its element " : "it", buffer_text(&path),
                          json_type_name(json_type_of(offender)));
     json_write_separator(out);
-    buffer_add_span(out, name);
+    buffer_add_span(out, output->name);
     buffer_add_text(out, ":");
     buffer_add_span(out, field);
     return 0;
 }
 
+static int compare_keys(const void *left, const void *right)
+{
+    struct span first = buffer_span(&(*(struct output *const *)left)->key);
+    struct span second = buffer_span(&(*(struct output *const *)right)->key);
+    return first.size != second.size ? (first.size > second.size ? 1 : -1)
+                                     : memcmp(first.data, second.data, first.size);
+}
+
+/* In one pass, since the value is the guest's and may be large. */
+static void find_fields(struct output *outputs, size_t count, struct span object)
+{
+    struct output *sorted[MAX_OUTPUTS];
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = &outputs[i];
+    qsort(sorted, count, sizeof(struct output *), compare_keys);
+    struct output member = {0};
+    while (json_next_member(&object, &member.name, &member.field)) {
+        buffer_truncate(&member.key, 0);
+        (void)json_read_string(member.name, &member.key);
+        struct output **found = bsearch(&(struct output *){&member}, sorted, count,
+                                        sizeof(struct output *), compare_keys);
+        if (found)
+            (*found)->field = member.field;
+    }
+    buffer_drop(&member.key);
+}
+
 int outputs_pick(struct span declared, struct span value, struct buffer *out, struct error *err)
 {
+    struct output outputs[MAX_OUTPUTS] = {0};
     size_t count = 0;
-    for (struct span rest = declared, name, type; json_next_member(&rest, &name, &type);)
-        count++;
+    for (; count < MAX_OUTPUTS &&
+           json_next_member(&declared, &outputs[count].name, &outputs[count].type_name);
+         count++)
+        (void)json_read_string(outputs[count].name, &outputs[count].key);
+    if (json_type_of(value) == JSON_IS_OBJECT)
+        find_fields(outputs, count, value);
+    int result = 0;
     buffer_add_text(out, "{");
-    for (struct span name, type; json_next_member(&declared, &name, &type);)
-        if (pick_one(name, type, value, count == 1, out, err) < 0)
-            return error_result(err);
+    for (size_t i = 0; i < count; i++) {
+        if (result == 0)
+            result = pick_one(&outputs[i], value, count == 1, out, err);
+        buffer_drop(&outputs[i].key);
+    }
     buffer_add_text(out, "}");
-    return 0;
+    return result;
 }

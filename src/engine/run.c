@@ -119,6 +119,14 @@ void run_result_drop(struct run_result *result)
     *result = (struct run_result){0};
 }
 
+size_t run_result_size(const struct run_result *result)
+{
+    size_t size = result->out.size + result->err.size + result->value.size + result->traceback.size;
+    for (size_t i = 0; i < result->artifact_count; i++)
+        size += result->artifacts[i].content.size;
+    return size;
+}
+
 const char *run_status_name(enum run_status status)
 {
     static const char *const names[] = {"ok",           "error", "timeout",    "memory_limit",

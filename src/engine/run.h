@@ -79,6 +79,8 @@ PRINTF(4, 5)
 void run_result_fail(struct run_result *result, enum run_status status, const char *type,
                      const char *format, ...);
 void run_result_drop(struct run_result *result);
+/* Roughly the memory that it holds. */
+size_t run_result_size(const struct run_result *result);
 
 const char *run_status_name(enum run_status status);
 const char *skip_reason_text(enum skip_reason reason);

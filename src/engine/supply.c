@@ -115,6 +115,14 @@ static void on_refill(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
     bool calm = clock_ms() - supply->starved_ms > CALM_AFTER_MS;
     for (struct pool *pool = TAILQ_FIRST(&supply->pools); pool; pool = TAILQ_NEXT(pool, entry))
         pool_grow(pool, usual_size(supply, pool), calm);
+    /* Only a new sandbox can show that a fault has passed, and full pools would never make one. */
+    struct pool *plainest = TAILQ_FIRST(&supply->pools);
+    if (supply->fault.size > 0 && plainest && plainest->standing &&
+        plainest->ready_count == plainest->size) {
+        struct guest *replaced = pool_take(plainest);
+        guest_drop(&replaced);
+        pool_grow(plainest, usual_size(supply, plainest), false);
+    }
 }
 
 static void on_tidy(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -125,7 +133,8 @@ static void on_tidy(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
         if (!pool->standing && clock_ms() - pool->used_ms > POOL_IDLE_TIMEOUT_MS)
             remove_pool(supply, pool);
     }
-    catalog_tidy(&supply->catalog);
+    if (supply->running)
+        catalog_tidy(&supply->catalog);
 }
 
 void supply_init(struct supply *supply, const struct environment *environment)

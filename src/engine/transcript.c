@@ -143,10 +143,12 @@ static void explain_exit(struct transcript *transcript, const struct sandbox_usa
     bool has_exception = read_text(report, "type", &result->error_type);
 
     /* An exception about something else stands, whatever limit was touched on the way to it. */
-    bool thread_refused = span_contains(buffer_span(&result->error_message), "start new thread");
-    if (json_string_is(cause, "ENOSPC") || (!has_exception && transcript->end.disk_full))
+    struct span message = buffer_span(&result->error_message);
+    bool thread_refused = span_contains(message, "start new thread");
+    bool about_inotify = span_contains(message, "inotify") || span_contains(message, ", watch ");
+    if (transcript->end.disk_full && (!has_exception || json_string_is(cause, "ENOSPC")))
         fail_at_limit(transcript, RUN_ERROR, "disk_limit", LIMIT_DISK_MB);
-    else if (json_string_is(cause, "EMFILE"))
+    else if (json_string_is(cause, "EMFILE") && !about_inotify)
         fail_at_limit(transcript, RUN_ERROR, "open_files_limit", LIMIT_OPEN_FILES);
     else if (usage->out_of_processes &&
              (!has_exception || thread_refused || json_string_is(cause, "EAGAIN")))

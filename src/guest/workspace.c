@@ -14,13 +14,14 @@
 
 struct workspace workspace_new(void)
 {
-    return (struct workspace){.open_file = -1, .stamp = {.tv_sec = time(NULL) - 1}};
+    return (struct workspace){.open_file = -1, .stamp = time(NULL) - 1};
 }
 
 int workspace_end_file(struct workspace *workspace, struct error *err)
 {
     AUTO(fd_drop) int file = fd_take(&workspace->open_file);
-    if (file >= 0 && futimens(file, (struct timespec[]){workspace->stamp, workspace->stamp}) < 0)
+    struct timespec stamp = {.tv_sec = workspace->stamp, .tv_nsec = workspace->input_count - 1};
+    if (file >= 0 && futimens(file, (struct timespec[]){stamp, stamp}) < 0)
         return error_errno(err, "set an input file's time");
     return 0;
 }
@@ -32,6 +33,7 @@ int workspace_begin_file(struct workspace *workspace, struct span path, struct e
     size_t start = workspace->inputs.size;
     buffer_add_span(&workspace->inputs, path);
     buffer_add(&workspace->inputs, "", 1);
+    workspace->input_count++;
     const char *name = workspace->inputs.data + start;
     if (file_make_parents(AT_FDCWD, name, 0755, err) < 0)
         return error_result(err);
@@ -80,12 +82,13 @@ static void skip(struct collector *collector, enum skip_reason reason)
 static bool is_unchanged_input(const struct collector *collector, const struct stat *status)
 {
     const struct workspace *workspace = collector->workspace;
-    if (status->st_mtim.tv_sec != workspace->stamp.tv_sec || status->st_mtim.tv_nsec != 0)
+    if (status->st_mtim.tv_sec != workspace->stamp)
         return false;
     struct span inputs = buffer_span(&workspace->inputs);
-    for (struct span input; span_split(&inputs, '\0', &input);)
-        if (span_equals(input, buffer_span(&collector->path)))
-            return true;
+    long index = 0;
+    for (struct span input; span_split(&inputs, '\0', &input); index++)
+        if (index == status->st_mtim.tv_nsec)
+            return span_equals(input, buffer_span(&collector->path));
     return false;
 }
 

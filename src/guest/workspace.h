@@ -8,9 +8,10 @@
 
 /* Paths are relative to init's working directory, which is the workspace. */
 struct workspace {
-    int open_file;         /* the input being written, or -1 */
-    struct buffer inputs;  /* their paths, each NUL-terminated */
-    struct timespec stamp; /* every input's time; any later write changes it */
+    int open_file;        /* the input being written, or -1 */
+    struct buffer inputs; /* their paths, each NUL-terminated */
+    long input_count;
+    time_t stamp; /* each input's time is this, plus its index in nanoseconds */
 };
 
 struct workspace workspace_new(void);

@@ -35,6 +35,7 @@ struct http_request {
     const char *path;
     struct buffer body;
     size_t max_body;
+    size_t charged;
     size_t discarded; /* of a body that turned out too large */
     enum http_fault fault;
     bool delivered;
@@ -162,7 +163,8 @@ static void receive_headers(struct http_request *request)
 
 static void drop_body(struct http_request *request)
 {
-    request->server->buffered -= request->body.size;
+    request->server->buffered -= request->charged;
+    request->charged = 0;
     buffer_drop(&request->body);
 }
 
@@ -173,7 +175,7 @@ static enum MHD_Result receive_body(struct http_request *request, const char *by
     bool too_large = request->body.size + size > request->max_body;
     if (request->discarded == 0 && !too_large && server->buffered + size <= HTTP_MAX_BUFFERED) {
         buffer_add(&request->body, bytes, size);
-        server->buffered += size;
+        http_charge(request, size);
         return MHD_YES;
     }
     if (request->discarded == 0)
@@ -319,6 +321,12 @@ void http_hold(struct http_request *request, void (*finished)(void *context), vo
     request->context = context;
 }
 
+void http_charge(struct http_request *request, size_t size)
+{
+    request->charged += size;
+    request->server->buffered += size;
+}
+
 void http_add_header(struct http_request *request, const char *name, const char *value)
 {
     buffer_add_entry(&request->headers, name);
@@ -346,6 +354,7 @@ void http_reply(struct http_request *request, unsigned status, const char *conte
 {
     struct http_server *server = request->server;
     struct buffer taken = buffer_take(body);
+    http_charge(request, taken.size);
     respond(request, status, content_type,
             MHD_create_response_from_buffer(taken.size, taken.data, MHD_RESPMEM_MUST_FREE));
     if (!server->turning)

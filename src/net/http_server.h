@@ -6,7 +6,7 @@
 
 #define HTTP_MAX_CONNECTIONS 4096
 #define HTTP_IDLE_TIMEOUT_S 120
-/* Of all request bodies together, from their first byte until their replies. */
+/* Of all request bodies and unsent replies together. Beyond it, new bodies are refused. */
 #define HTTP_MAX_BUFFERED (1024 * MIB)
 
 struct event_base;
@@ -46,6 +46,9 @@ void http_accept_body(struct http_request *request, size_t max_size);
  * been sent, or as soon as the client closes, half-closes or resets its connection.
  */
 void http_hold(struct http_request *request, void (*finished)(void *context), void *context);
+
+/* Counts memory that the handler holds until the reply is sent toward HTTP_MAX_BUFFERED. */
+void http_charge(struct http_request *request, size_t size);
 
 /* For the coming reply. Both strings are copied. */
 void http_add_header(struct http_request *request, const char *name, const char *value);

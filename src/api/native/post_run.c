@@ -59,6 +59,7 @@ static bool produce(void *context, struct buffer *out)
         } else {
             buffer_add_text(out, "event: result\ndata: ");
             write_result(exchange, out);
+            http_charge(exchange->request, out->size);
         }
         buffer_add_text(out, "\n\n");
         return false;
@@ -91,6 +92,7 @@ static void on_done(void *context)
     struct exchange *exchange = context;
     const struct run_result *result = run_result_of(exchange->run);
     exchange->done = true;
+    http_charge(exchange->request, run_result_size(result));
     if (result->status >= RUN_BUSY && !exchange->streaming) {
         native_refuse(exchange->request,
                       (struct refusal){503, result->error_type.data, result->error_message.data});

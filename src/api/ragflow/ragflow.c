@@ -145,6 +145,7 @@ struct exchange {
 static void reply(const struct exchange *exchange, const struct run_result *result)
 {
     struct buffer body = {0};
+    http_charge(exchange->request, run_result_size(result));
     ragflow_write_reply(&body, exchange->form, result);
     api_reply_json(exchange->request, 200, &body);
 }

@@ -115,7 +115,7 @@ int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, 
 
 int mounts_add_kernel_views(struct error *err)
 {
-    /* Readable by anyone, but about the host: its boot line, keys, keystroke timing and layout. */
+    /* Readable by anyone, but about the host: its boot line, keys, devices and layout. */
     static const char *const masked[] = {"/proc/cmdline", "/proc/keys", "/proc/interrupts",
                                          "/proc/kallsyms"};
     if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,

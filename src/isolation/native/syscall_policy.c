@@ -7,6 +7,7 @@
  * those away. Both come from the tables here, so they cannot drift apart.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/macros.h"
@@ -72,12 +74,30 @@ static const char set_up_calls[] =
 /* These hold memory that no process's size shows, so they are allowed only under a cgroup. */
 static const char hidden_memory_calls[] = "memfd_create shmget shmat shmctl shmdt";
 
-static const unsigned long namespace_flags[] = {CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET,
-                                                CLONE_NEWNS,     CLONE_NEWPID, CLONE_NEWUSER,
-                                                CLONE_NEWUTS};
+/* Refused like the rest, but with the errno that programs expect without privilege. */
+static const char privileged_calls[] =
+    "acct chroot clock_settime reboot setdomainname settimeofday swapoff swapon umount2";
 
-/* They push input into a terminal. */
-static const unsigned long refused_ioctls[] = {TIOCSTI, TIOCLINUX};
+/* CLONE_PARENT would give the template a child that it never reaps, so the sandbox could not die.
+ */
+static const unsigned long refused_clone_flags[] = {CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET,
+                                                    CLONE_NEWNS,     CLONE_NEWPID, CLONE_NEWUSER,
+                                                    CLONE_NEWUTS,    CLONE_PARENT};
+
+#define FCNTL_SET_DELEGATION 1040
+
+/* Values of the second argument. */
+static const struct {
+    int call;
+    unsigned command;
+} refused_commands[] = {
+    /* They push input into a terminal. */
+    {.call = SCMP_SYS(ioctl), .command = TIOCSTI},
+    {.call = SCMP_SYS(ioctl), .command = TIOCLINUX},
+    /* A lease on a shared file would stall every other process that opens it. */
+    {.call = SCMP_SYS(fcntl), .command = F_SETLEASE},
+    {.call = SCMP_SYS(fcntl), .command = FCNTL_SET_DELEGATION},
+};
 
 #define ANY (-1)
 static const struct {
@@ -162,6 +182,7 @@ static scmp_filter_ctx outer_filter(uint32_t architecture)
     add_calls(filter, SCMP_ACT_ALLOW, guest_calls);
     add_calls(filter, SCMP_ACT_ALLOW, set_up_calls);
     add_calls(filter, SCMP_ACT_ALLOW, hidden_memory_calls);
+    add_calls(filter, SCMP_ACT_ERRNO(EPERM), privileged_calls);
     add_sockets(filter);
     return filter;
 }
@@ -172,16 +193,26 @@ static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_abse
     add_calls(filter, SCMP_ACT_ERRNO(EPERM), set_up_calls);
     if (also_absent)
         add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), also_absent);
-    for (size_t i = 0; i < COUNT(namespace_flags); i++)
+    for (size_t i = 0; i < COUNT(refused_clone_flags); i++)
+        require(seccomp_rule_add(
+                    filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
+                    SCMP_A0(SCMP_CMP_MASKED_EQ, refused_clone_flags[i], refused_clone_flags[i])),
+                "clone");
+    /* The kernel reads only the low 32 bits of these arguments. */
+    for (size_t i = 0; i < COUNT(refused_commands); i++)
         require(
-            seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
-                             SCMP_A0(SCMP_CMP_MASKED_EQ, namespace_flags[i], namespace_flags[i])),
-            "clone");
-    /* The kernel reads only the low 32 bits of the request. */
-    for (size_t i = 0; i < COUNT(refused_ioctls); i++)
-        require(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), 1,
-                                 SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, refused_ioctls[i])),
-                "ioctl");
+            seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), refused_commands[i].call, 1,
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, refused_commands[i].command)),
+            "a refused command");
+    /* The core limit must stay at one (see lockdown.c). Programs do set it to zero, so that seems
+     * to work. */
+    require(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(setrlimit), 1,
+                             SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE)),
+            "setrlimit");
+    require(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(prlimit64), 2,
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE),
+                             SCMP_A2(SCMP_CMP_NE, 0)),
+            "prlimit64");
     return filter;
 }
 
