@@ -68,8 +68,10 @@ def test_health_does_not_lie(start_server):
     server = start_server(pool_size=1, queue_timeout_s=2)
     builder = builder_of(server)
     _, hard = original = resource.prlimit(builder.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(builder.pid, resource.RLIMIT_NOFILE, (16, hard))
-    wait_until(lambda: server.post("/v1/run", RUN).status == 503, "the pool is drained")
+    for most_files in range(24, 3, -1):
+        resource.prlimit(builder.pid, resource.RLIMIT_NOFILE, (most_files, hard))
+        if [server.post("/v1/run", RUN).status for _ in range(4)] == [503] * 4:
+            break
     assert (server.get("/healthz").status, server.get("/").status) == (503, 503)
 
     resource.prlimit(builder.pid, resource.RLIMIT_NOFILE, original)

@@ -234,12 +234,13 @@ def test_host_sockets_are_out_of_reach(guest):
 
 
 def test_terminal_input_cannot_be_injected(guest):
+    """Tried on a pipe, where only the filter answers EPERM: the kernel would say ENOTTY."""
     outcomes = guest.probe(
         """
         def probe(ioctl, requests):
-            terminal, key = os.openpty()[1], ctypes.c_char(b"x")
+            pipe, key = os.pipe()[1], ctypes.c_char(b"x")
             return [attempt(open, "/dev/tty")] + [
-                attempt(system_call, ioctl, terminal, request, ctypes.addressof(key))
+                attempt(system_call, ioctl, pipe, request, ctypes.addressof(key))
                 for request in requests
             ]
         """,
