@@ -19,6 +19,8 @@ const { Reporter } = require("./hutch_reporter.js");
 const native = require(`${__dirname}/hutch_template.node`);
 
 const WARM_UP_ROUNDS = 20;
+const SETTLING_ROUNDS = 3;
+const SETTLING_MS = 10;
 const REHEARSAL_FILE = `${__dirname}/hutch_rehearsal.js`;
 const REHEARSAL = JSON.stringify({
   file: "hutch_rehearsal.js",
@@ -42,8 +44,12 @@ async function becomeFork(preloads) {
 
   const restorers = standInForGenerators();
   for (const name of preloads) require(name);
+  // Otherwise a function just short of V8's thresholds would cross them in every fork.
+  v8.setFlagsFromString("--always-sparkplug --no-lazy-feedback-allocation");
   await warmUp();
-  await collectGarbage();
+  collectGarbage();
+  await settle();
+  v8.setFlagsFromString("--no-always-sparkplug --lazy-feedback-allocation");
 
   const hasTime = native.serve(seed);
 
@@ -113,11 +119,18 @@ async function warmUp() {
 }
 
 /** A collection that fell due in a fork would copy most of the heap, in every fork. */
-async function collectGarbage() {
+function collectGarbage() {
   v8.setFlagsFromString("--expose-gc");
   runInNewContext("gc")();
   v8.setFlagsFromString("--no-expose-gc");
-  await new Promise(setImmediate);
+  }
+
+/** Lets V8's other threads finish sweeping and compiling, or every fork would finish that itself. */
+async function settle() {
+  for (let round = 0; round < SETTLING_ROUNDS; round++) {
+    await new Promise((resolve) => setTimeout(resolve, SETTLING_MS));
+    await rehearse();
+  }
 }
 
 async function rehearse() {
