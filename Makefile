@@ -2,7 +2,7 @@
 
 TEST_OPTIONS := -Dtests=true -Dbench=true -Dwerror=true
 WITH_TOOLS := scripts/with-tools.sh
-PYTEST := $(WITH_TOOLS) .tools/venv/bin/pytest tests/e2e $(PYTEST_ARGS)
+PYTEST := $(WITH_TOOLS) .tools/venv/bin/pytest tests/e2e -n 2 $(PYTEST_ARGS)
 
 # The steps share build folders, and the tests measure time.
 .NOTPARALLEL:

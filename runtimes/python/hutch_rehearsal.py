@@ -3,8 +3,12 @@
 import json
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Sequence
 
-def main(name: str, values: "list[float]") -> object:
+
+def main(name: str, values: "Sequence[float]") -> object:
     rows = [{"name": f"{name} {index}", "value": value * 2} for index, value in enumerate(values)]
     result = {"rows": json.loads(json.dumps(rows)), "total": sum(values) + 1, "empty": not values}
     if "pandas" in sys.modules:

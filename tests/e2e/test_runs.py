@@ -292,3 +292,13 @@ def test_concurrent_runs_get_their_own_answers(each_server):
 
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(echo, range(100))) == list(range(100))
+
+
+def test_input_replaced_by_another_input_is_an_artifact(server):
+    reply = server.run("mv b a", "bash", files=files({"a": b"first", "b": b"other"}))
+    assert artifacts(reply) == {"a": b"other"}
+
+
+def test_full_device_is_not_blamed_on_the_disk_limit(server):
+    reply = server.run("open('/dev/full', 'wb', 0).write(b'x')")
+    assert reply["error"]["type"] == "OSError"
