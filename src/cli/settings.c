@@ -78,7 +78,7 @@ static const struct setting table[] = {
      AT(engine.pool_size),
      .usual = "4",
      .least = 1,
-     .most = 64,
+     .most = 128,
      .alias = "SANDBOX_EXECUTOR_MANAGER_POOL_SIZE",
      .help = "sandboxes kept ready for each language"},
     {.name = "concurrency",

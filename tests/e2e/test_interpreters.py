@@ -1,11 +1,13 @@
 """An interpreter of the operator's choosing, and what its start-up code may and may not do."""
 
+import socket
 import subprocess
 import textwrap
 
 import pytest
 
 from harness import guest_python
+from host import landlock_abi
 
 
 def make_venv(account, start_up=None):
@@ -38,6 +40,18 @@ def main(canary):
     for start, variables in ("fork", {}), ("exec", {"PYTHONHASHSEED": "1"}):
         reply = server.run(code, arguments={"canary": str(canary)}, env=variables)
         assert (reply["result"], reply["usage"]["start"]) == ([42, 42, False, False], start), reply
+
+
+@pytest.mark.skipif(landlock_abi() < 9, reason="only Landlock ABI 9 governs Unix sockets")
+def test_host_socket_in_the_interpreters_folder_is_out_of_reach(start_server, account):
+    server = start_on_venv(start_server, account)
+    path = account.home / "venv/lib/canary.sock"
+    with socket.socket(socket.AF_UNIX) as canary:
+        canary.bind(str(path))
+        path.chmod(0o777)
+        canary.listen()
+        reply = server.run(f"import socket; socket.socket(socket.AF_UNIX).connect({str(path)!r})")
+    assert reply["error"]["type"] == "PermissionError"
 
 
 def test_missing_preload_is_the_programs_import_error(start_server, account):
