@@ -2,7 +2,9 @@
 
 import socket
 import subprocess
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -10,9 +12,8 @@ from harness import guest_python
 from host import landlock_abi
 
 
-def make_venv(account, start_up=None):
-    """Makes one under the temporary folder, which each sandbox covers with its own."""
-    folder = account.home / "venv"
+def make_venv(home, start_up=None):
+    folder = home / "venv"
     command = [guest_python(), "-m", "venv", "--without-pip", folder]
     subprocess.run(command, check=True, umask=0o022)
     (packages,) = folder.glob("lib/python*/site-packages")
@@ -23,7 +24,8 @@ def make_venv(account, start_up=None):
 
 
 def start_on_venv(start_server, account, start_up=None):
-    return start_server(account=account, python=make_venv(account, start_up), warm=False)
+    """The venv is under /tmp, which each sandbox covers with its own."""
+    return start_server(account=account, python=make_venv(account.home, start_up), warm=False)
 
 
 def test_venv_under_tmp(each_account, start_server):
@@ -43,13 +45,19 @@ def main(canary):
 
 
 @pytest.mark.skipif(landlock_abi() < 9, reason="only Landlock ABI 9 governs Unix sockets")
-def test_host_socket_in_the_interpreters_folder_is_out_of_reach(start_server, account):
-    server = start_on_venv(start_server, account)
-    path = account.home / "venv/lib/canary.sock"
-    with socket.socket(socket.AF_UNIX) as canary:
+def test_host_socket_in_the_interpreters_folder_is_out_of_reach(start_server):
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as name,
+        socket.socket(socket.AF_UNIX) as canary,
+    ):
+        home = Path(name)
+        home.chmod(0o755)
+        python = make_venv(home)
+        path = home / "venv/lib/canary.sock"
         canary.bind(str(path))
         path.chmod(0o777)
         canary.listen()
+        server = start_server(python=python, warm=False)
         reply = server.run(f"import socket; socket.socket(socket.AF_UNIX).connect({str(path)!r})")
     assert reply["error"]["type"] == "PermissionError"
 
@@ -109,7 +117,7 @@ def test_interpreters_are_found_without_settings(start_server):
 
 
 def test_data_folder_that_guests_could_read_is_refused(account):
-    python = make_venv(account)
+    python = make_venv(account.home)
     flags = ["--listen", "127.0.0.1:0", "--python", python, "--data-dir", "venv/lib/data"]
     done = account.hutch("serve", *flags)
     assert done.returncode != 0

@@ -162,7 +162,7 @@ def test_guests_have_uids_of_their_own_under_root(server):
 
 def test_unlisted_system_calls_fail_with_an_errno(guest):
     names = [
-        *("add_key", "bpf", "chroot", "clone3", "fsopen", "kcmp", "keyctl"),
+        *("add_key", "bpf", "clone3", "fsopen", "kcmp", "keyctl"),
         *("open_by_handle_at", "perf_event_open", "pidfd_getfd", "pivot_root"),
         *("process_vm_readv", "ptrace", "userfaultfd", "vmsplice"),
     ]
@@ -174,7 +174,16 @@ def test_unlisted_system_calls_fail_with_an_errno(guest):
 
 
 def test_set_up_system_calls_are_taken_away(guest):
-    names = ["mount", "mount_setattr", "move_mount", "open_tree", "setns", "umount2", "unshare"]
+    names = [
+        "chroot",
+        "mount",
+        "mount_setattr",
+        "move_mount",
+        "open_tree",
+        "setns",
+        "umount2",
+        "unshare",
+    ]
     outcomes = guest.evaluate(
         "{name: attempt(system_call, number, 0, 0, 0, 0, 0) for name, number in calls.items()}",
         calls={name: system_call_number(name) for name in names},

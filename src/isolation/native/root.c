@@ -38,7 +38,7 @@ static const struct root_step fixed_steps[] = {
     {.kind = STEP_LINK, .path = "/dev/stdout", .content = TEXT("/proc/self/fd/1")},
     {.kind = STEP_LINK, .path = "/dev/stderr", .content = TEXT("/proc/self/fd/2")},
     {.kind = STEP_LINK, .path = "/dev/ptmx", .content = TEXT("pts/ptmx")},
-    {.kind = STEP_LINK, .path = "/var/tmp", .content = TEXT("/tmp")},
+
     {.kind = STEP_LINK, .path = "/etc/mtab", .content = TEXT("/proc/self/mounts")},
     {.kind = STEP_LINK, .path = "/etc/localtime", .content = TEXT("/usr/share/zoneinfo/UTC")},
     {.kind = STEP_FILE,
