@@ -36,12 +36,15 @@ bool api_secret_matches(struct span offered, const char *secret)
     return difference == 0;
 }
 
+static const char *method_of(const struct http_request *request)
+{
+    return strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
+}
+
 /* Prefers a row with the request's method, so that any other means 405. */
 static const struct route *find_route(struct span path, const char *method)
 {
     const struct route *found = NULL;
-    if (strcmp(method, "HEAD") == 0)
-        method = "GET";
     for (size_t i = 0; i < COUNT(route_tables); i++)
         for (const struct route *route = route_tables[i]; route->path; route++)
             if (span_is(path, route->path) && (!found || strcmp(route->method, method) == 0))
@@ -51,7 +54,7 @@ static const struct route *find_route(struct span path, const char *method)
 
 static const struct route *route_of(const struct http_request *request)
 {
-    return find_route(span_of(http_path(request)), http_method(request));
+    return find_route(span_of(http_path(request)), method_of(request));
 }
 
 static void refuse(struct http_request *request, unsigned status, const char *code,
@@ -138,10 +141,9 @@ static void on_headers(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
     const struct route *route = route_of(request);
-    const char *method = strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
     if (!route) {
         refuse_unknown(request);
-    } else if (strcmp(route->method, method) != 0) {
+    } else if (strcmp(route->method, method_of(request)) != 0) {
         AUTO(string_drop) char *message = string_format("use %s on this route", route->method);
         http_add_header(request, "Allow", route->method);
         refuse(request, 405, "method_not_allowed", message);

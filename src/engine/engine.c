@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/timer.h"
 #include "engine/execution.h"
 #include "engine/supply.h"
 
@@ -282,8 +283,7 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
     run->submitted_ms = clock_ms();
     catalog_score(&run->request, run->scores);
     run->timer = evtimer_new(engine->host.loop, on_run_timer, run);
-    struct timeval patience = clock_interval(engine->config.queue_timeout_s * 1e3);
-    (void)evtimer_add(run->timer, &patience);
+    timer_arm(run->timer, engine->config.queue_timeout_s * 1e3);
     TAILQ_INSERT_TAIL(&engine->queue, run, entry);
     engine->queued++;
     *out = run;

@@ -3,18 +3,13 @@
 #include <event2/event.h>
 
 #include "base/clock.h"
+#include "base/timer.h"
 #include "engine/launch.h"
 
 /* How often a running sandbox is measured. A run that ends well before the first time never is. */
 #define WATCH_INTERVAL_MS 20
 /* How long the last measurement may take before the run is concluded without it. */
 #define LAST_MEASUREMENT_MS 2000
-
-static void arm(struct execution *execution, double ms)
-{
-    struct timeval delay = clock_interval(ms);
-    (void)evtimer_add(execution->timer, &delay);
-}
 
 static double limit_of(const struct execution *execution, enum limit limit)
 {
@@ -48,7 +43,7 @@ static void end(struct execution *execution, enum ending ending)
     }
     /* Only the sandbox's counters can say whether a limit was behind this ending. */
     guest_measure(execution->guest, on_last_measurement, execution);
-    arm(execution, LAST_MEASUREMENT_MS);
+    timer_arm(execution->timer, LAST_MEASUREMENT_MS);
 }
 
 static void on_measurement(void *context, const struct sandbox_usage *usage)
@@ -66,7 +61,7 @@ static void wait_to_watch(struct execution *execution)
 {
     double left_ms =
         limit_of(execution, LIMIT_TIMEOUT_S) * 1e3 - (clock_ms() - execution->started_ms);
-    arm(execution, left_ms < WATCH_INTERVAL_MS ? left_ms : WATCH_INTERVAL_MS);
+    timer_arm(execution->timer, left_ms < WATCH_INTERVAL_MS ? left_ms : WATCH_INTERVAL_MS);
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)

@@ -3,8 +3,8 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/timer.h"
 
 #define PREPARE_TIMEOUT_MS 15e3
 #define POST_MORTEM_TIMEOUT_MS 1e3
@@ -38,12 +38,6 @@ static void report_failure(struct member *member, bool out_of_memory)
     pool->events.failed(pool->events.context, pool, fault.text, out_of_memory);
 }
 
-static void set_deadline(struct member *member, double ms)
-{
-    struct timeval delay = clock_interval(ms);
-    (void)evtimer_add(member->deadline, &delay);
-}
-
 static void on_deadline(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     report_failure(context, false);
@@ -61,7 +55,7 @@ static void fail(struct member *member, struct span why)
     member->ready = false;
     guest_stop_listening(member->guest);
     guest_measure(member->guest, on_post_mortem, member);
-    set_deadline(member, POST_MORTEM_TIMEOUT_MS);
+    timer_arm(member->deadline, POST_MORTEM_TIMEOUT_MS);
 }
 
 static void on_frame(void *context, const struct frame *frame)
@@ -119,7 +113,7 @@ void pool_grow(struct pool *pool, unsigned size, bool rehearse)
             .frame = on_frame, .closed = on_closed, .context = member};
         bool created =
             guest_create(pool->host, &spec, listener, &member->guest, &member->fault) == 0;
-        set_deadline(member, created ? PREPARE_TIMEOUT_MS : 0);
+        timer_arm(member->deadline, created ? PREPARE_TIMEOUT_MS : 0);
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/timer.h"
 #include "engine/launch.h"
 
 #define MAX_POOLS 24
@@ -44,7 +45,6 @@ static void on_ready(void *context)
 static void on_failed(void *context, struct pool *pool, const char *why, bool out_of_memory)
 {
     struct supply *supply = context;
-
     if (!out_of_memory || pool->standing) {
         if (supply->fault.size == 0 && supply->pool_size > 0)
             log_error("cannot prepare a sandbox: %s", why);
@@ -207,9 +207,8 @@ void supply_refill_within(struct supply *supply, double ms)
     double now = clock_ms();
     if (evtimer_pending(supply->refill, NULL) && supply->refill_due_ms <= now + ms)
         return;
-    struct timeval delay = clock_interval(ms);
     supply->refill_due_ms = now + ms;
-    (void)evtimer_add(supply->refill, &delay);
+    timer_arm(supply->refill, ms);
 }
 
 bool supply_is_healthy(const struct supply *supply)

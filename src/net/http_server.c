@@ -8,9 +8,9 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
+#include "base/timer.h"
 #include "net/linger.h"
 
 #define STREAM_BLOCK_SIZE (32 * KIB)
@@ -62,10 +62,8 @@ static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
     (void)MHD_run(server->daemon);
     server->turning = false;
     MHD_UNSIGNED_LONG_LONG ms = 0;
-    if (MHD_get_timeout(server->daemon, &ms) == MHD_YES) {
-        struct timeval delay = clock_interval((double)ms);
-        (void)evtimer_add(server->timer, &delay);
-    }
+    if (MHD_get_timeout(server->daemon, &ms) == MHD_YES)
+        timer_arm(server->timer, (double)ms);
 }
 
 static int socket_of(const struct http_request *request)

@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
+#include "base/timer.h"
 #include "isolation/native/builder.h"
 #include "isolation/native/identity.h"
 
@@ -119,10 +119,8 @@ static void on_builder_gone(void *context)
     struct isolation *isolation = context;
     forget_builder(isolation);
     /* A first start that fails will fail again: the host needs mending. */
-    if (isolation->was_ever_up) {
-        struct timeval delay = clock_interval(RESTART_DELAY_MS);
-        (void)evtimer_add(isolation->restart, &delay);
-    }
+    if (isolation->was_ever_up)
+        timer_arm(isolation->restart, RESTART_DELAY_MS);
     isolation->events.down(isolation->events.context, &isolation->failure, !isolation->was_ever_up);
 }
 
