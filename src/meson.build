@@ -29,6 +29,7 @@ server_sources = files(
   'api/ragflow/ragflow.c',
   'api/ragflow/rate_limit.c',
   'api/ragflow/reply.c',
+  'base/work.c',
   'cli/config_file.c',
   'cli/data_dir.c',
   'cli/diagnosis.c',
@@ -78,6 +79,7 @@ openapi_document = custom_target(
 )
 libraries = [
   base_dep,
+  dependency('threads'),
   dependency('libevent_core'),
   dependency('libmicrohttpd'),
   dependency('libcurl'),

@@ -16,6 +16,7 @@ struct file {
 
 struct run_request {
     enum language language;
+    struct buffer command; /* NUL-terminated words to exec instead of any code; the engine's own */
     struct buffer code;
     bool code_is_text;       /* already decoded, so a coding line in it no longer applies */
     struct buffer arguments; /* a JSON object; empty runs the code as a script */

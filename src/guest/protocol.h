@@ -17,6 +17,12 @@
 
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_PROGRAMS "/.hutch"
+#define GUEST_CA_BUNDLE GUEST_PROGRAMS "/ca-bundle.crt"
+#define GUEST_PYTHON_PACKAGES "/.packages/python"
+#define GUEST_NODE_PACKAGES "/.packages/node"
+/* Only while packages are installed, or an image is unpacked. */
+#define GUEST_PREVIOUS "/.previous"
+#define GUEST_DRAFT "/.draft"
 #define GUEST_MAX_PATH 1024
 
 /* Where init finds the server, and the template that forks into its sandbox. */
