@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import pytest
 
@@ -12,6 +13,8 @@ MODES = ["root", "root-no-cgroups", "user"] if IS_ROOT else ["user", "user-no-cg
 
 
 def pytest_configure():
+    # A shell's background job ignores SIGINT, and everything that the tests start would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not BINARY.is_file():
         raise pytest.UsageError(f"{BINARY} is missing: run `make`, or set HUTCH_BINARY")
 
