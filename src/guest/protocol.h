@@ -51,6 +51,7 @@ enum frame_type {
     FRAME_ARGUMENT, /* a piece of the command's NUL-terminated words; none for a fork */
     FRAME_VARIABLE, /* a piece of its NUL-terminated NAME=value pairs */
     FRAME_START,    /* struct artifact_rules */
+    FRAME_SERVE,    /* instead of START, and last until READY: see service_protocol.h */
 };
 
 struct frame_header {
