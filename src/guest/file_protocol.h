@@ -1,0 +1,60 @@
+/*
+ * A file operation is a process of kind PROCESS_FILES. Its arguments are a struct file_order and
+ * two absolute paths, each NUL-terminated. Contents travel on its stdin or stdout. On its channel it
+ * writes frames: any number of ENTRY or CHANGE, then DONE or FAILED.
+ *
+ * The end of stdin might be a cut. So an upload counts only if the server then confirms it, by
+ * writing its size to the channel as a uint64_t.
+ */
+#pragma once
+
+#include <stdint.h>
+
+enum file_operation {
+    FILE_READ,
+    FILE_WRITE, /* reports its entry, as do the next three */
+    FILE_STAT,
+    FILE_MAKE_FOLDER,
+    FILE_MOVE,
+    FILE_LIST,
+    FILE_REMOVE,
+    FILE_WATCH, /* reports the folder's entry once it is watching, and is never done */
+    FILE_PACK,
+    FILE_UNPACK,
+    FILE_OPERATION_COUNT
+};
+
+#define FILE_MAX_DEPTH 128
+#define FILE_USUAL_MODE (-1)
+
+struct file_order {
+    uint32_t operation;
+    uint32_t depth; /* of LIST, WATCH and REMOVE: 1 is the folder's own entries */
+    int32_t mode;   /* of WRITE and MAKE_FOLDER */
+};
+
+enum file_report {
+    REPORT_ENTRY = 1, /* struct file_status; path, link target, owner, group, each NUL-terminated */
+    REPORT_CHANGE,    /* one byte of enum file_change, then a path beneath the watched folder */
+    REPORT_DONE,
+    REPORT_FAILED, /* an int32_t errno, then why, as text */
+};
+
+struct file_status {
+    uint64_t size;
+    int64_t modified_s;
+    uint32_t modified_ns;
+    uint32_t mode; /* as st_mode; a link is never followed */
+    uint32_t uid;
+    uint32_t gid;
+};
+
+enum file_change {
+    CHANGE_CREATE,
+    CHANGE_WRITE,
+    CHANGE_REMOVE,
+    CHANGE_RENAME, /* of the old name; the new one is created */
+    CHANGE_CHMOD,
+    CHANGE_OVERFLOW, /* some changes were lost */
+    CHANGE_COUNT
+};
