@@ -60,10 +60,15 @@ server_sources = files(
   'isolation/native/link.c',
   'isolation/native/native.c',
   'isolation/native/native_template.c',
+  'net/address.c',
   'net/http_client.c',
   'net/http_server.c',
   'net/linger.c',
   'net/listener.c',
+  'net/policy.c',
+  'net/policy_check.c',
+  'net/relay.c',
+  'net/special.c',
 )
 # Embedded, so that the document always matches the binary that serves it.
 openapi_document = custom_target(

@@ -88,6 +88,9 @@ void run_request_drop(struct run_request *request)
     buffer_drop(&request->input);
     buffer_drop(&request->variables);
     drop_files(request->files, request->file_count);
+    if (request->narrowed)
+        policy_drop(request->narrowed);
+    free(request->narrowed);
     *request = (struct run_request){0};
 }
 

@@ -5,6 +5,7 @@
 #include "engine/language.h"
 #include "engine/limits.h"
 #include "guest/protocol.h"
+#include "net/policy.h"
 
 #define MAX_INPUT_FILES 1000
 #define MAX_VARIABLES_SIZE (120 * KIB)
@@ -27,6 +28,8 @@ struct run_request {
     size_t file_count;
     struct limits limits;
     struct artifact_rules artifact_rules;
+    const struct network_policy *allowed; /* the operator's ceiling; borrowed; NULL means off */
+    struct network_policy *narrowed;      /* the request's own list; owned; NULL if it gave none */
     bool save_figures;    /* open matplotlib figures become artifacts */
     bool lenient_results; /* JavaScript values that JSON lacks vanish, as in JSON.stringify */
 };
