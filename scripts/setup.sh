@@ -42,9 +42,12 @@ list_needs() {
             "python3 python3-numpy python3-pandas python3-matplotlib python3-requests" \
             "python=3.11 numpy pandas matplotlib-base requests"
         need "has_axios" "node-axios" "nodejs=20"
+        need "has_pip" "python3-pip" "python=3.11 pip"
     fi
     if wanted guests lint; then
         need "guest_node" "nodejs" "nodejs=20"
+        # Debian packages npm apart from Node; other builds of Node include it and conflict.
+        need "has npm" "npm" "nodejs=20"
     fi
     if wanted test lint bench; then
         need "tools_python" "python3-venv ca-certificates" "python=3.11"
@@ -58,8 +61,6 @@ list_needs() {
         need "has curl" "curl" "curl"
     fi
     if wanted lint; then
-        # Debian packages npm apart from Node; other builds of Node include it and conflict.
-        need "has npm" "npm" "nodejs=20"
         # Debian 12's version, since each release formats a little differently.
         need "has clang-format" "clang-format" "clang-format=14"
         need "has clang-tidy" "clang-tidy" "clang-tools=14"
@@ -88,6 +89,8 @@ has_axios() {
     node=$(guest_node) || return
     [[ -d ${node%/bin/*}/lib/node_modules/axios || -d /usr/share/nodejs/axios ]]
 }
+
+has_pip() { first_python 'find_spec("pip")' "$(guest_python || echo /usr/bin/python3)"; }
 
 has_cpython_tests() {
     first_python 'find_spec("test.test_json")' "$(guest_python || echo /usr/bin/python3)"

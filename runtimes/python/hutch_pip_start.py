@@ -1,0 +1,40 @@
+"""python3 -I -S hutch_pip_start.py PIP_LOCATION SITE BASE_PATHS ARGUMENT...
+
+Starts pip so that it sees the packages in SITE but runs none of their code. They could otherwise
+read the operator's logins, and a broken one could keep pip from removing it.
+"""
+
+import importlib.util
+import os
+import runpy
+import site
+import sys
+from importlib.machinery import FileFinder, PathFinder
+
+
+def main() -> None:
+    location, own_site, base_paths = sys.argv[1:4]
+    del sys.argv[1:4]
+
+    # A finder without loaders imports nothing. site is still needed, to recognise the venv.
+    for folder in (own_site, own_site.replace("/lib/", "/lib64/", 1)):
+        sys.path_importer_cache[folder] = FileFinder(folder)
+    vars(site)["addpackage"] = lambda _folder, _name, known_paths: known_paths
+    site.main()
+    inherited = base_paths.split(os.pathsep)
+    standard = sys.path[: sys.path.index(own_site) + 1]
+    sys.path[:] = standard + [path for path in inherited if path not in standard]
+
+    spec = PathFinder.find_spec("pip", [location])
+    assert spec
+    if location.endswith(".whl"):
+        sys.path.insert(0, location)
+    else:
+        assert spec.loader
+        sys.modules["pip"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["pip"])
+    runpy.run_module("pip", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    main()
