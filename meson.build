@@ -34,10 +34,26 @@ if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now,--gc-sections', language: 'c')
 
+# hutch-image loads these inside a sandbox, which sees nothing outside /usr unless it is told.
+image_libraries = [
+  dependency('libarchive'),
+  dependency('libcrypto'),
+  dependency('libcurl'),
+  dependency('zlib'),
+]
+library_folder = ''
+foreach library : image_libraries
+  folder = library.get_variable(pkgconfig: 'libdir', default_value: '/usr/lib')
+  if not folder.startswith('/usr/') and not folder.startswith('/lib')
+    library_folder = folder
+  endif
+endforeach
+
 configure_file(
   output: 'build_info.h',
   configuration: {
     'HUTCH_VERSION': '"@0@"'.format(meson.project_version()),
+    'HUTCH_LIBRARY_FOLDER': '"@0@"'.format(library_folder),
     'HUTCH_PREPARED_PYTHON': '"@0@"'.format(get_option('python')),
     'HUTCH_PREPARED_NODE': '"@0@"'.format(get_option('node')),
   },

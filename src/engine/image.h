@@ -5,11 +5,9 @@
 #pragma once
 
 #include "engine/run.h"
+#include "guest/image/order.h"
 
-#define IMAGE_ARCHIVE "archive"
-#define MAX_LAYERS 127
-
-/* The operator's registry logins and CA settings. */
+/* The operator's registry logins. */
 struct registry_logins;
 
 /* Reads the calling user's files, so it comes before privileges are shed. */
@@ -26,11 +24,12 @@ struct image_order {
 int image_reference_check(const char *reference, struct buffer *hosts, struct error *err);
 
 /*
- * Fills in the command and variables. The run prints its progress, and fails with a message fit
+ * Fills in the command and input. The run prints its progress, and fails with a message fit
  * for the user as the last line of stderr, or leaves each new layer as a folder in GUEST_DRAFT,
  * named by its digest and in the form that overlayfs reads with userxattr, and returns
  *   {"digest": "sha256:...", "layers": [digest, ...], "env": ["NAME=value", ...],
  *    "workdir": text, "bytes": number}
+ * where workdir is absolute or empty, and bytes counts only the new layers. No layer is repeated.
  * A layer's digest is the SHA-256 of its uncompressed tar, as 64 hex digits; the lowest is first.
  */
 void image_write_request(const struct registry_logins *logins, const struct image_order *order,
