@@ -7,13 +7,14 @@
 "use strict";
 
 const fs = require("node:fs");
-const { PREVIOUS, SCRATCH, TARGET, ...folder } = require("./hutch_npm_folder.js");
+const folder = require("./hutch_npm_folder.js");
 const { fetchPackages, runScripts } = require("./hutch_npm_process.js");
 const { readManifest, splitSpec } = require("./hutch_npm_specs.js");
 
 /** @typedef {import('./hutch_npm_specs.js').Project} Project */
 /** @typedef {{add: string[], remove: string[], retire: string[], warnings: string[]}} Change */
 
+const { PREVIOUS, SCRATCH, TARGET } = folder;
 const ABI = `${process.arch}-${process.versions.modules}`;
 
 /** @param {Change} change */
@@ -34,8 +35,11 @@ async function main(change) {
   folder.create();
   const unchanged = earlier.abi === ABI ? folder.fingerprints() : new Set();
   if (earlier.abi && earlier.abi !== ABI) console.log("Node has changed, so addons are rebuilt");
-  writeRecord(project);
-  await fetchPackages(Object.entries(wanted.dependencies).filter(isTag).map(joinSpec));
+  writeRecord(asInstalled(project, wanted));
+  await fetchPackages({
+    refresh: Object.entries(wanted.dependencies).filter(isTag).map(joinSpec),
+    prune: change.remove.length + change.retire.length > 0,
+  });
   await build(folder.listPackages().filter(({ fingerprint }) => !unchanged.has(fingerprint)));
 
   fs.rmSync(SCRATCH, { recursive: true, force: true });
@@ -102,6 +106,31 @@ function combine(earlier, wanted, { remove, retire }) {
     dependencies: { ...kept(earlier.dependencies), ...wanted.dependencies },
     optionalDependencies: { ...kept(earlier.optionalDependencies), ...wanted.optionalDependencies },
     overrides: wanted.overrides ?? kept(earlier.overrides ?? {}),
+  };
+}
+
+/**
+ * npm would fetch a tag or URL again each time, so those are named by their version instead.
+ * @param {Project} project
+ * @param {Project} wanted
+ * @returns {Project}
+ */
+function asInstalled(project, wanted) {
+  const versions = folder.versions();
+  const open = { ...ranges(wanted), ...project.overrides };
+  /** @param {Record<string, string>} entries */
+  const pin = (entries) =>
+    Object.fromEntries(
+      Object.entries(entries).map(([name, range]) => {
+        const moves = isTag([name, range]) || /^(?!npm:).*[:/]/.test(range);
+        const isSettled = Object.hasOwn(versions, name) && !Object.hasOwn(open, name);
+        return [name, moves && isSettled ? versions[name] : range];
+      }),
+    );
+  return {
+    ...project,
+    dependencies: pin(project.dependencies),
+    optionalDependencies: pin(project.optionalDependencies),
   };
 }
 

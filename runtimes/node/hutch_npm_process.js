@@ -1,7 +1,7 @@
 /**
  * Runs npm with the operator's settings, and keeps those out of what it prints.
  *
- * Fetching is a process of its own (node hutch_npm_process.js SPEC...), so that no process that
+ * Fetching is a process of its own (node hutch_npm_process.js ORDER), so that no process that
  * has held a login is alive when install scripts run.
  */
 "use strict";
@@ -15,6 +15,11 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const { SCRATCH, TARGET } = require("./hutch_npm_folder.js");
 
 /** @typedef {Record<string, string>} Settings */
+/**
+ * @typedef {object} Order
+ * @property {string[]} refresh specs to look up again even if they are there
+ * @property {boolean} prune which older npms skip when they have nothing to install
+ */
 
 const CA_BUNDLE = "/.hutch/ca-bundle.crt";
 const SETTINGS = "/workspace/settings.json";
@@ -24,6 +29,7 @@ const FAILURE = "/workspace/failure";
 const PREFIX = path.dirname(path.dirname(process.execPath));
 const KEPT_LINES = 500;
 const DRAIN_MS = 500;
+const DEFAULTS = { "fetch-retries": "1", "allow-git": "all", "allow-remote": "all" };
 
 const SECRET_NAME = /^(\/\/|_auth$|key$|cert$)/;
 const URL_LOGIN = /(?<=:\/\/)[^/\s]*@/g;
@@ -34,7 +40,7 @@ const CAUSES = [
   [/CERT|UNABLE_TO_/, "the registry's certificate is not trusted; name its CA's file in cafile"],
   [/^E40[13]|ENEEDAUTH/, "the registry refused the request; check the login in npm's settings"],
   [
-    /ECONN|ENOTFOUND|EAI_|TIME[D]?OUT|UNREACH/,
+    /ECONN|ENOTFOUND|EAI_|TIMED?OUT|UNREACH/,
     "npm could not reach the registry; check npm's settings and the setting install.network",
   ],
   [/ENOSPC/, "the packages do not fit; raise the setting install.disk_mb"],
@@ -84,7 +90,7 @@ function makeRedactor(settings) {
  * @returns {string} the path of an npmrc
  */
 function writeConfig(settings, folder) {
-  const lines = Object.entries({ "fetch-retries": "1", ...settings }).map(([name, value], index) => {
+  const lines = Object.entries({ ...DEFAULTS, ...settings }).map(([name, value], index) => {
     const isEmbedded = /:(cert|key)file$/.test(name);
     if (isEmbedded) fs.writeFileSync(`${folder}/${index}.pem`, value);
     return `${name}=${JSON.stringify(isEmbedded ? `${folder}/${index}.pem` : value)}\n`;
@@ -185,9 +191,9 @@ function writeBundle() {
 
 /**
  * Leaves the settings without their logins.
- * @param {string[]} specs
+ * @param {Order} order
  */
-async function fetchHere(specs) {
+async function fetchHere({ refresh, prune }) {
   const settings = readSettings();
   const harmless = Object.entries(settings)
     .filter(([name]) => !SECRET_NAME.test(name))
@@ -195,7 +201,8 @@ async function fetchHere(specs) {
   fs.writeFileSync(SETTINGS, JSON.stringify(Object.fromEntries(harmless)));
   fs.mkdirSync(LOGINS);
   const flags = ["--ignore-scripts", "--no-save", "--include=optional", "--loglevel=http"];
-  await npm(["install", ...flags, "--", ...specs], settings, LOGINS);
+  await npm(["install", ...flags, "--", ...refresh], settings, LOGINS);
+  if (prune) await npm(["prune", ...flags], settings, LOGINS);
   fs.rmSync(LOGINS, { recursive: true });
   // The cache is indexed by URL.
   fs.rmSync(`${SCRATCH}/cache`, { recursive: true, force: true });
@@ -203,11 +210,11 @@ async function fetchHere(specs) {
 
 /**
  * Makes node_modules match package.json.
- * @param {string[]} specs those to look up again even if they are there
+ * @param {Order} order
  */
-async function fetchPackages(specs) {
+async function fetchPackages(order) {
   writeBundle();
-  const child = spawn(process.execPath, [__filename, ...specs], { stdio: "inherit" });
+  const child = spawn(process.execPath, [__filename, JSON.stringify(order)], { stdio: "inherit" });
   const [code, signal] = await once(child, "exit");
   if (code === 0) return;
   throw new Error(
@@ -223,7 +230,7 @@ function runScripts(folders) {
 }
 
 if (require.main === module) {
-  fetchHere(process.argv.slice(2)).catch((error) => {
+  fetchHere(JSON.parse(process.argv[2])).catch((error) => {
     fs.writeFileSync(FAILURE, error.message);
     process.exitCode = 1;
   });

@@ -28,7 +28,7 @@ KEPT_LINES = 500
 NOISE = re.compile(
     r"Looking in |Requirement already satisfied|Not uninstalling |Can't uninstall "
     r"|ERROR: (Could not find a version|No matching distribution|Ignored the following)"
-    r"|WARNING: Retrying |Could not fetch URL"
+    r"|WARNING: Retrying |Could not fetch URL|Created wheel for |Stored in directory: "
 )
 # The first that matches explains a failure.
 CAUSES = [
@@ -155,15 +155,17 @@ def _configure(settings: dict[str, str]) -> dict[str, str]:
     for path in filter(os.path.exists, [CA_BUNDLE, "authorities.pem"]):
         with open(path, encoding="ascii", errors="ignore") as file:
             bundle += file.read() + "\n"
-    trusted = [_write("bundle.pem", bundle)] if "-----BEGIN" in bundle else []
+    trusted = _write("bundle.pem", bundle) if "-----BEGIN" in bundle else ""
     netrc = _write("netrc", settings.pop("netrc", ""))
     if "client-cert" in settings:
         settings["client-cert"] = _write("client.pem", settings["client-cert"])
-    settings = {"retries": "2", **settings, **{"cert": path for path in trusted}}  # noqa: B035
+    if trusted:
+        settings["cert"] = trusted
+    settings.setdefault("retries", "2")
     lines = [f"{name} = {' '.join(value.split())}\n" for name, value in settings.items()]
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith("PIP_")},
-        **{name: path for name in CA_VARIABLES for path in trusted},
+        **dict.fromkeys(CA_VARIABLES if trusted else [], trusted),
         "PIP_CONFIG_FILE": _write("pip.conf", "".join(["[global]\n", *lines])),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_NO_CACHE_DIR": "1",
