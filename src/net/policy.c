@@ -136,9 +136,10 @@ int policy_trust(struct network_policy *policy, struct span host, uint16_t port,
 struct network_policy policy_copy(const struct network_policy *policy)
 {
     if (policy_is_off(policy))
-        return (struct network_policy){0};
+        return (struct network_policy){.setting = policy_setting(policy)};
     size_t size = policy->count * sizeof *policy->rules;
-    return (struct network_policy){memcpy(memory_zeroed(size), policy->rules, size), policy->count};
+    return (struct network_policy){memcpy(memory_zeroed(size), policy->rules, size), policy->count,
+                                   policy->setting};
 }
 
 void policy_drop(struct network_policy *policy)
@@ -150,6 +151,11 @@ void policy_drop(struct network_policy *policy)
 bool policy_is_off(const struct network_policy *policy)
 {
     return !policy || policy->count == 0;
+}
+
+const char *policy_setting(const struct network_policy *policy)
+{
+    return policy && policy->setting ? policy->setting : "network";
 }
 
 static bool has_every_port(const struct network_rule *rule)

@@ -23,6 +23,7 @@ struct network_rule {
 struct network_policy {
     struct network_rule *rules;
     size_t count;
+    const char *setting; /* that it came from, for messages; NULL means "network" */
 };
 
 /* Adds one entry, such as "public", "*.example.com:443" or "10.0.0.0/8:8000-8100". */
@@ -37,6 +38,7 @@ struct network_policy policy_copy(const struct network_policy *policy);
 void policy_drop(struct network_policy *policy);
 
 bool policy_is_off(const struct network_policy *policy);
+const char *policy_setting(const struct network_policy *policy);
 void rule_write(struct buffer *out, const struct network_rule *rule);
 /* "off", or the entries parted by commas. */
 void policy_write(struct buffer *out, const struct network_policy *policy);

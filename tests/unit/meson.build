@@ -28,3 +28,15 @@ foreach architecture : ['x86_64', 'aarch64']
     protocol: 'tap',
   )
 endforeach
+
+# The C library's DNS parser is the oracle for ours.
+resolv = compiler.find_library('resolv')
+foreach name : ['policy', 'network_parsers', 'gateway']
+  test(
+    name,
+    executable('test-' + name, 'test_' + name + '.c', dependencies: [test_libraries, resolv]),
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    protocol: 'tap',
+    timeout: 120,
+  )
+endforeach
