@@ -42,6 +42,7 @@ server_sources = files(
   'cli/serve.c',
   'cli/setting_values.c',
   'cli/settings.c',
+  'engine/advice.c',
   'engine/catalog.c',
   'engine/engine.c',
   'engine/environment.c',
