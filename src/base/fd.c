@@ -1,7 +1,9 @@
 #include "base/fd.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,6 +81,22 @@ int fd_arrange(const int *from, const int *to, size_t count)
     return fd_close_range(gap, UINT_MAX);
 }
 
+static int open_resolving(int folder, const char *path, int flags, uint64_t resolve)
+{
+    struct open_how how = {.flags = (unsigned)flags | O_CLOEXEC, .resolve = resolve};
+    return (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
+}
+
+int file_open_beneath(int folder, const char *path, int flags)
+{
+    return open_resolving(folder, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+int file_open_within(int folder, const char *path, int flags)
+{
+    return open_resolving(folder, path, flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+}
+
 int fd_read_all(int fd, size_t limit, struct buffer *out, struct error *err)
 {
     for (;;) {
@@ -101,6 +119,36 @@ int file_read(int directory, const char *path, size_t limit, struct buffer *out,
     if (fd_read_all(fd, limit, out, err) < 0)
         return error_context(err, "%s", path);
     return 0;
+}
+
+int file_replace(int directory, const char *name, struct span content, mode_t mode,
+                 struct error *err)
+{
+    char draft[NAME_MAX + 1];
+    (void)snprintf(draft, sizeof draft, ".%s.new", name);
+    (void)unlinkat(directory, draft, 0);
+    AUTO(fd_drop)
+    int file = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0 || fchmod(file, mode) < 0 || fd_write_all(file, content.data, content.size) < 0 ||
+        fsync(file) < 0 || renameat(directory, draft, directory, name) < 0 || fsync(directory) < 0)
+        return error_errno(err, "write %s", name);
+    return 0;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+void folder_list(int folder, struct buffer *names)
+{
+    struct dirent **entries = NULL;
+    int count = scandirat(folder, ".", &entries, is_visible, alphasort);
+    for (int i = 0; i < count; i++) {
+        buffer_add_entry(names, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
 }
 
 struct span file_peek(int directory, const char *path, char *text, size_t capacity)

@@ -24,9 +24,20 @@ int fd_close_range(unsigned first, unsigned last);
 #define FD_ARRANGE_MAX 8
 int fd_arrange(const int *from, const int *to, size_t count);
 
+/* Opens a path that stays beneath the folder and passes no link. Returns -1 with errno. */
+int file_open_beneath(int folder, const char *path, int flags);
+/* The same, but links are followed as if the folder were the root. */
+int file_open_within(int folder, const char *path, int flags);
+
 /* Reads to the end. More than limit bytes is EFBIG. */
 int fd_read_all(int fd, size_t limit, struct buffer *out, struct error *err);
 int file_read(int directory, const char *path, size_t limit, struct buffer *out, struct error *err);
+
+/* Durably, and so that a crash leaves the old content or the new. One writer at a time. */
+int file_replace(int directory, const char *name, struct span content, mode_t mode,
+                 struct error *err);
+/* Adds each name in an open folder but the hidden ones, NUL-terminated and in order. */
+void folder_list(int folder, struct buffer *names);
 
 /* For kernel files, without allocating. Yields NUL-terminated text, empty on failure. */
 struct span file_peek(int directory, const char *path, char *text, size_t capacity);

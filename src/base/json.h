@@ -42,6 +42,10 @@ struct span json_get(struct span object, const char *name);
 
 /* Adds a string's text to out. A lone surrogate becomes U+FFFD, and the result is then false. */
 bool json_read_string(struct span string, struct buffer *out);
+/* An owned copy of a string's text; NULL if the value is not a string, or holds a NUL. */
+char *json_copy_string(struct span value);
+/* Adds an array's strings, each NUL-terminated. False at anything that has no such copy. */
+bool json_read_entries(struct span array, struct buffer *list);
 /* False if the value is not a string. */
 bool json_string_is(struct span value, const char *text);
 
@@ -54,5 +58,7 @@ void json_write_compact(struct buffer *out, struct span value);
 void json_write_key(struct buffer *out, const char *name);
 /* Writes a comma unless the array or object has just been opened. */
 void json_write_separator(struct buffer *out);
+/* A member whose value is an array, from a list of NUL-terminated strings. */
+void json_write_entries_member(struct buffer *out, const char *name, struct span list);
 /* A member whose value is a string, or null if text is NULL. */
 void json_write_text_member(struct buffer *out, const char *name, const char *text);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/utf8.h"
 
 enum json_type json_type_of(struct span value)
@@ -144,4 +145,26 @@ bool json_string_is(struct span value, const char *text)
         return span_is((struct span){value.data + 1, value.size - 2}, text);
     AUTO(buffer_drop) struct buffer decoded = {0};
     return json_read_string(value, &decoded) && span_is(buffer_span(&decoded), text);
+}
+
+char *json_copy_string(struct span value)
+{
+    AUTO(buffer_drop) struct buffer text = {0};
+    if (json_type_of(value) != JSON_IS_STRING || !json_read_string(value, &text) ||
+        span_has_nul(buffer_span(&text)))
+        return NULL;
+    return span_copy(buffer_span(&text));
+}
+
+bool json_read_entries(struct span array, struct buffer *list)
+{
+    if (json_type_of(array) != JSON_IS_ARRAY)
+        return json_type_of(array) == JSON_IS_NULL;
+    for (struct span element; json_next_element(&array, &element);) {
+        AUTO(string_drop) char *text = json_copy_string(element);
+        if (!text)
+            return false;
+        buffer_add_entry(list, text);
+    }
+    return true;
 }

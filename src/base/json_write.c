@@ -76,3 +76,14 @@ void json_write_text_member(struct buffer *out, const char *name, const char *te
     else
         buffer_add_text(out, "null");
 }
+
+void json_write_entries_member(struct buffer *out, const char *name, struct span list)
+{
+    json_write_key(out, name);
+    buffer_add_text(out, "[");
+    for (struct span entry; span_split(&list, '\0', &entry);) {
+        json_write_separator(out);
+        json_write_string(out, entry);
+    }
+    buffer_add_text(out, "]");
+}

@@ -91,6 +91,14 @@ bool span_split(struct span *rest, char separator, struct span *piece)
     return true;
 }
 
+bool span_has_entry(struct span list, const char *entry)
+{
+    for (struct span piece; span_split(&list, '\0', &piece);)
+        if (span_is(piece, entry))
+            return true;
+    return false;
+}
+
 bool span_list_has(struct span list, char separator, struct span item)
 {
     for (struct span piece; item.size > 0 && span_split(&list, separator, &piece);)
@@ -114,6 +122,14 @@ bool span_to_number(struct span span, double *out)
         return false;
     *out = number;
     return true;
+}
+
+uint64_t span_hash(struct span span)
+{
+    uint64_t hash = 0xCBF29CE484222325;
+    for (size_t i = 0; i < span.size; i++)
+        hash = (hash ^ (unsigned char)span.data[i]) * 0x100000001B3;
+    return hash;
 }
 
 char *span_copy(struct span span)

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct span {
     const char *data;
@@ -30,11 +31,16 @@ bool span_has_nul(struct span span);
 /* Takes the text up to the next separator off *rest. False once nothing is left. */
 bool span_split(struct span *rest, char separator, struct span *piece);
 
+/* Whether a list of NUL-terminated strings holds exactly this one. */
+bool span_has_entry(struct span list, const char *entry);
 /* Whether a list such as "a,b, c" holds the item, in any letter case. */
 bool span_list_has(struct span list, char separator, struct span item);
 
 /* Reads a finite decimal number that fills the whole span. */
 bool span_to_number(struct span span, double *out);
+
+/* FNV-1a: tells texts apart, but is no defence against someone who chooses them. */
+uint64_t span_hash(struct span span);
 
 /* The caller owns the NUL-terminated copy. */
 char *span_copy(struct span span);

@@ -11,7 +11,6 @@
 #include "base/random.h"
 
 #define KEY_FILE "api-key"
-#define KEY_DRAFT KEY_FILE ".new"
 
 int data_dir_claim(const char *path, struct error *err)
 {
@@ -31,20 +30,13 @@ int data_dir_claim(const char *path, struct error *err)
     return fd_take(&folder);
 }
 
-/* Renamed into place, so that a crash cannot leave half a key. */
 static int generate_key(int folder, struct error *err)
 {
     AUTO(buffer_drop) struct buffer key = {0};
     buffer_add_text(&key, "e2b_");
     random_add_hex(&key, 40);
     buffer_add_text(&key, "\n");
-    (void)unlinkat(folder, KEY_DRAFT, 0);
-    AUTO(fd_drop)
-    int file = openat(folder, KEY_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0 || fd_write_all(file, key.data, key.size) < 0 || fsync(file) < 0 ||
-        renameat(folder, KEY_DRAFT, folder, KEY_FILE) < 0)
-        return error_errno(err, "write " KEY_FILE);
-    return 0;
+    return file_replace(folder, KEY_FILE, buffer_span(&key), 0600, err);
 }
 
 int data_dir_key(int folder, const char *path, struct buffer *key, struct error *err)

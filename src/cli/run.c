@@ -32,10 +32,9 @@ static int run_here(const struct settings *settings, struct span request, output
                     void *context, struct buffer *reply, struct error *err)
 {
     struct engine_config config = settings->engine;
-    AUTO(string_drop)
-    char *data_path = settings->data_dir ? realpath(settings->data_dir, NULL) : NULL;
+
     config.pool_size = 0;
-    config.private_folder = data_path;
+
     AUTO(local_drop) struct local_engine local = {0};
     AUTO(run_drop) struct run *run = NULL;
     if (local_open(&local, &config, err) < 0 ||
@@ -178,6 +177,7 @@ static const struct option options[] = {
      .value = "NAME=NUMBER",
      .help = "such as timeout_s=5 or memory_mb=256; repeatable"},
     {.name = "artifacts", .value = "DIR", .help = "save the files that the run wrote"},
+    {.name = "environment", .value = "NAME", .help = "whose interpreters and packages [default]"},
     {.name = "isolation", .value = "I", .help = "what enforces the boundary [native]"},
     {.name = "json", .help = "print the API's whole reply instead"},
     {0},

@@ -148,8 +148,10 @@ int run_request_write(const struct invocation *invocation, struct buffer *out, s
     buffer_add_text(out, ",\"limits\":{");
     if (write_pairs(invocation, "limit", true, out, err) < 0)
         return error_result(err);
-    if (invocation_option(invocation, "isolation"))
-        json_write_text_member(out, "isolation", invocation_option(invocation, "isolation"));
+    static const char *const passed_on[] = {"environment", "isolation"};
+    for (size_t i = 0; i < COUNT(passed_on); i++)
+        if (invocation_option(invocation, passed_on[i]))
+            json_write_text_member(out, passed_on[i], invocation_option(invocation, passed_on[i]));
     const char *input = choose_stdin(invocation);
     if (input && write_input(invocation, out, "stdin_base64", input, err) < 0)
         return error_result(err);

@@ -113,7 +113,7 @@ static int open_server(struct server *server, struct error *err)
         return error_errno(err, "find %s", settings->data_dir);
 
     struct engine_config engine = settings->engine;
-    engine.private_folder = server->data_path;
+    engine.store_use = STORE_SERVE;
     struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
     if (choose_key(server, err) < 0 ||
         open_door(server, false, listen_tcp(settings->listen, &server->url, err), err) < 0 ||

@@ -31,7 +31,7 @@ static const struct setting table[] = {
     {.name = "listen", AT(listen), .usual = "127.0.0.1:9385", .help = "the address to serve on"},
     {.name = "data_dir",
      AT(data_dir),
-     .help = "holds the key and local socket [~/.local/share/hutch]"},
+     .help = "holds the key, socket and environments [~/.local/share/hutch]"},
     {.name = "url", AT(url), .help = "the server that `hutch run` uses"},
     {.name = "api_key", .kind = SECRET, AT(api.key), .help = "the API key [generated]"},
     {.name = "no_auth", .kind = SWITCH, AT(no_auth), .usual = "false", .help = "ask for no key"},
@@ -100,6 +100,32 @@ static const struct setting table[] = {
      .least = 0.1,
      .most = 86400,
      .help = "how long each may wait"},
+    {.name = "network.ca_file", AT(engine.ca_file), .help = "more CAs for guests to trust, as PEM"},
+    {.name = "install.network",
+     AT(engine.install.network),
+     .usual = "public",
+     .help = "what installers may reach, besides their index"},
+    {.name = "install.timeout_s",
+     .kind = NUMBER,
+     AT(engine.install.timeout_s),
+     .usual = "3600",
+     .least = 0.1,
+     .most = 86400,
+     .help = "wall time of each step of an installation"},
+    {.name = "install.memory_mb",
+     .kind = WHOLE,
+     AT(engine.install.memory_mb),
+     .usual = "4096",
+     .least = 64,
+     .most = 1048576,
+     .help = "its memory"},
+    {.name = "install.disk_mb",
+     .kind = WHOLE,
+     AT(engine.install.disk_mb),
+     .usual = "65536",
+     .least = 1,
+     .most = 16777216,
+     .help = "the most that it may unpack or install"},
     {.name = "ragflow.reply",
      .kind = CHOICE,
      AT(api.ragflow.reply),
@@ -346,6 +372,7 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
             parse(&setting, span_of(texts->text[index]), (char *)out + setting.offset, err) < 0)
             return error_context(err, "%s", texts->source[index]);
     }
+    out->engine.data_dir = out->data_dir;
     out->api.max_body = out->max_request_mb * MIB;
     out->engine.programs = texts->programs = find_programs();
     return reconcile_limits(&out->engine, err);

@@ -55,6 +55,11 @@ const char *template_state_name(enum template_state state)
     return names[state];
 }
 
+static bool is_standing(const struct catalog_entry *entry)
+{
+    return entry->kind->standing && entry->catalog->keeps_standing;
+}
+
 static void enter(struct catalog_entry *entry, enum template_state state)
 {
     entry->state = state;
@@ -70,9 +75,9 @@ static void enter(struct catalog_entry *entry, enum template_state state)
 void catalog_give_up(struct catalog_entry *entry, const char *why)
 {
     if (!span_is(buffer_span(&entry->fault), why))
-        log_warning(
-            "the template %s is unavailable, so the runs it would serve start more slowly: %s",
-            entry->kind->name, why);
+        log_warning("the template %s is unavailable in the environment %s, so the runs it would "
+                    "serve start more slowly: %s",
+                    entry->kind->name, entry->catalog->environment->name, why);
     buffer_truncate(&entry->fault, 0);
     buffer_add_text(&entry->fault, why);
     enter(entry, TEMPLATE_UNAVAILABLE);
@@ -103,7 +108,7 @@ static void on_stopped(void *context, const char *why)
     }
     log_warning("the template %s stopped", entry->kind->name);
     enter(entry, TEMPLATE_IDLE);
-    if (entry->kind->standing)
+    if (is_standing(entry))
         start(entry);
 }
 
@@ -125,6 +130,7 @@ static void write_arguments(const struct catalog_entry *entry, struct buffer *ar
     struct span preloads = span_of(entry->kind->preloads);
     for (struct span module; span_split(&preloads, ' ', &module);)
         buffer_printf(arguments, "%.*s%c", (int)module.size, module.data, 0);
+    buffer_add_span(arguments, buffer_span(&entry->catalog->environment->preloads[language]));
 }
 
 static void start(struct catalog_entry *entry)
@@ -136,7 +142,7 @@ static void start(struct catalog_entry *entry)
     write_arguments(entry, &arguments);
     struct template_events events = {.ready = on_ready, .stopped = on_stopped, .context = entry};
     struct error err;
-    if (catalog->host->class->template_start(catalog->host->isolation, buffer_span(&arguments),
+    if (catalog->host->class->template_start(catalog->host->realm, buffer_span(&arguments),
                                              buffer_span(&catalog->environment->variables), events,
                                              &entry->template, &err) < 0)
         catalog_give_up(entry, err.text);
@@ -153,7 +159,7 @@ void catalog_init(struct catalog *catalog)
 void catalog_start_standing(struct catalog *catalog)
 {
     for (size_t i = 0; i < CATALOG_SIZE; i++)
-        if (kinds[i].standing)
+        if (is_standing(&catalog->entries[i]))
             start(&catalog->entries[i]);
 }
 
@@ -166,11 +172,11 @@ void catalog_tidy(struct catalog *catalog)
             catalog_give_up(entry, "it did not start within a minute");
         else if ((entry->state == TEMPLATE_UNAVAILABLE &&
                   now - entry->changed_ms > RETRY_AFTER_MS) ||
-                 (entry->state == TEMPLATE_READY && !entry->kind->standing &&
+                 (entry->state == TEMPLATE_READY && !is_standing(entry) &&
                   now - entry->used_ms > IDLE_TIMEOUT_MS))
             enter(entry, TEMPLATE_IDLE);
         /* One that has never worked probably lacks a package, and waits until a run asks for it. */
-        if (entry->kind->standing && entry->ever_ready)
+        if (is_standing(entry) && entry->ever_ready)
             start(entry);
     }
 }

@@ -1,221 +1,122 @@
-/* The queue, and the matching of its runs with sandboxes. */
+/* Puts the engine's parts together, and speaks for them. */
 #include "engine/engine.h"
 
-#include <event2/event.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "base/clock.h"
-#include "base/log.h"
+#include "base/fd.h"
 #include "base/memory.h"
-#include "base/timer.h"
-#include "engine/execution.h"
-#include "engine/supply.h"
+#include "engine/queue.h"
 
-#define MAX_ATTEMPTS 3
-#define REFILL_AFTER_START_MS 20
-#define REFILL_AFTER_END_MS 1
-
-struct run {
-    TAILQ_ENTRY(run) entry;
-    struct engine *engine;
-    enum { RUN_QUEUED, RUN_RUNNING, RUN_ENDED } state;
-    struct run_request request;
-    struct run_events events;
-    struct execution execution;
-    unsigned scores[CATALOG_SIZE];
-    const struct pool *awaited; /* only ever compared: the pool may be gone */
-    unsigned failed_attempts;
-    struct event *timer; /* ends a run that never started */
-    double submitted_ms;
-    bool reporting;
-    bool dropped;
-};
+/* Where distributions keep their CAs. */
+static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                             "/etc/pki/tls/certs/ca-bundle.crt",
+                                             "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
 
 struct engine {
     struct engine_config config;
     struct engine_events events;
-    struct environment environment;
-    struct guest_host host;
-    struct isolation_traits traits;
-    struct supply supply;
-    struct error fault; /* why the isolation is down */
-    bool broken;
+    struct environments environments;
+    struct queue queue;
     bool was_healthy;
-    struct event *dispatch;
-    TAILQ_HEAD(, run) queue;
-    unsigned queued;
-    unsigned running;
+    bool was_broken;
 };
 
-static void wake(void *context)
+/* NULL until something has asked for it. */
+static const struct supply *default_supply(const struct engine *engine)
+{
+    return environments_current(&engine->environments, DEFAULT_ENVIRONMENT);
+}
+
+static void on_stirred(void *context)
 {
     struct engine *engine = context;
-    event_active(engine->dispatch, 0, 0);
-}
-
-static void leave_state(struct run *run)
-{
-    struct engine *engine = run->engine;
-    if (run->state == RUN_QUEUED) {
-        TAILQ_REMOVE(&engine->queue, run, entry);
-        engine->queued--;
-        (void)evtimer_del(run->timer);
-    } else if (run->state == RUN_RUNNING) {
-        engine->running--;
-        supply_refill_within(&engine->supply, REFILL_AFTER_END_MS);
-        wake(engine);
-    }
-    run->state = RUN_ENDED;
-}
-
-static void free_run(struct run *run)
-{
-    leave_state(run);
-    execution_drop(&run->execution);
-    run_request_drop(&run->request);
-    event_free(run->timer);
-    free(run);
-}
-
-/* The sandbox dies only after the reply has gone: tearing it down would delay that. */
-static void report_end(void *context)
-{
-    struct run *run = context;
-    leave_state(run);
-    run->reporting = true;
-    run->events.done(run->events.context);
-    run->reporting = false;
-    guest_drop(&run->execution.guest);
-    if (run->dropped)
-        free_run(run);
-}
-
-static void report_output(void *context)
-{
-    const struct run *run = context;
-    if (run->events.output)
-        run->events.output(run->events.context);
-}
-
-static void on_run_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
-{
-    struct run *run = context;
-    if (run->state == RUN_QUEUED)
-        run_result_fail(
-            &run->execution.transcript.result, RUN_BUSY, "busy",
-            "no sandbox came free within %.10g s; try again, or raise the setting concurrency",
-            run->engine->config.queue_timeout_s);
-    report_end(run);
-}
-
-static void refuse(struct run *run, const char *why, bool out_of_memory)
-{
-    struct transcript *transcript = &run->execution.transcript;
-    if (out_of_memory)
-        transcript_conclude(transcript, &(struct sandbox_usage){.out_of_memory = true});
-    else
-        run_result_fail(&transcript->result, RUN_UNAVAILABLE, "unavailable",
-                        "cannot make a sandbox: %s; `hutch doctor` may say how to mend this", why);
-    leave_state(run);
-    event_active(run->timer, EV_TIMEOUT, 0);
-}
-
-static void start(struct run *run, struct guest *guest, const struct catalog_entry *source)
-{
-    struct engine *engine = run->engine;
-    struct run_result *result = &run->execution.transcript.result;
-    result->usage.queue_ms = clock_ms() - run->submitted_ms;
-    result->usage.template = source ? source->kind->name : NULL;
-    execution_start(&run->execution, engine->host.loop, guest, &engine->environment,
-                    source != NULL);
-    leave_state(run);
-    run->state = RUN_RUNNING;
-    engine->running++;
-    supply_refill_within(&engine->supply, REFILL_AFTER_START_MS);
-}
-
-static void dispatch(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
-{
-    struct engine *engine = context;
-    if (!engine->was_healthy && supply_is_healthy(&engine->supply)) {
+    environments_tidy(&engine->environments);
+    const struct supply *supply = default_supply(engine);
+    if (supply && !engine->was_healthy && supply_is_healthy(supply)) {
         engine->was_healthy = true;
         if (engine->events.healthy)
             engine->events.healthy(engine->events.context);
     }
-    if (!engine->supply.running)
-        return;
-    unsigned admitted = engine->running;
-    for (struct run *next, *run = TAILQ_FIRST(&engine->queue);
-         run && admitted < engine->config.concurrency; run = next) {
-        next = TAILQ_NEXT(run, entry);
-        struct pool *pool = supply_pool_for(&engine->supply, &run->request, run->scores);
-        run->awaited = pool;
-        if (!pool)
-            continue;
-        admitted++;
-        struct guest *guest = pool_take(pool);
-        if (guest)
-            start(run, guest, pool->source);
-        else
-            pool->demand++;
+    if (supply && !engine->was_broken && supply->broken) {
+        engine->was_broken = true;
+        if (engine->events.broken)
+            engine->events.broken(engine->events.context, &supply->fault);
     }
-    supply_meet_demand(&engine->supply);
 }
 
-static void on_sandbox_failed(void *context, const struct pool *pool, const char *why,
-                              bool out_of_memory)
+static bool is_being_prepared(UNUSED void *context, UNUSED const char *environment)
 {
-    struct engine *engine = context;
-    struct run *run = TAILQ_FIRST(&engine->queue);
-    while (run && run->awaited != pool)
-        run = TAILQ_NEXT(run, entry);
-    if (run && ++run->failed_attempts >= MAX_ATTEMPTS)
-        refuse(run, why, out_of_memory);
-    wake(engine);
+    return false;
 }
 
-static void on_up(void *context, const struct isolation_traits *traits)
+static int discover_interpreters(struct engine *engine, const char *data_path,
+                                 struct buffer *grants, struct error *err)
 {
-    struct engine *engine = context;
-    engine->traits = *traits;
-    (void)error_set(&engine->fault, EAGAIN, "the first sandbox is not ready yet");
-    supply_start(&engine->supply);
-    wake(engine);
-}
-
-static void on_down(void *context, const struct error *why, bool final)
-{
-    struct engine *engine = context;
-    engine->fault = *why;
-    engine->broken = final;
-    supply_stop(&engine->supply);
-    if (!final) {
-        log_error("%s; starting another", why->text);
-        return;
+    struct environment_sources *sources = &engine->environments.sources;
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
+        const char *chosen = engine->config.interpreters[language];
+        struct interpreter *usual = &sources->usual[language];
+        if (interpreter_discover(language, chosen, usual, &sources->missing[language]) < 0 &&
+            chosen) {
+            *err = sources->missing[language];
+            return error_result(err);
+        }
+        if (data_path && interpreter_check_privacy(usual, data_path, err) < 0)
+            return error_result(err);
+        buffer_add_span(grants, buffer_span(&usual->host_paths));
     }
-    while (!TAILQ_EMPTY(&engine->queue))
-        refuse(TAILQ_FIRST(&engine->queue), why->text, false);
-    if (engine->events.broken)
-        engine->events.broken(engine->events.context, why);
+    return 0;
 }
 
-static int open_isolation(struct engine *engine, struct error *err)
+static int list_ca_files(const char *extra, struct buffer *files, struct error *err)
+{
+    for (size_t i = 0; i < COUNT(system_bundles) && files->size == 0; i++)
+        if (access(system_bundles[i], R_OK) == 0)
+            buffer_add_entry(files, system_bundles[i]);
+    if (!extra)
+        return 0;
+    AUTO(buffer_drop) struct buffer text = {0};
+    if (file_read(AT_FDCWD, extra, 16 * MIB, &text, err) < 0)
+        return error_context(err, "network.ca_file");
+    if (!span_contains(buffer_span(&text), "-----BEGIN CERTIFICATE-----") ||
+        span_contains(buffer_span(&text), "PRIVATE KEY-----"))
+        return error_set(err, EINVAL,
+                         "network.ca_file: %s must hold certificates as PEM, and no private key, "
+                         "since guests can read it",
+                         extra);
+    buffer_add_entry(files, extra);
+    return 0;
+}
+
+static int open_parts(struct engine *engine, struct error *err)
 {
     const struct engine_config *config = &engine->config;
-    if (environment_discover(config->interpreters, &engine->environment, err) < 0)
+    struct environments *environments = &engine->environments;
+    struct supply_terms *terms = &environments->terms;
+    if (store_open(&environments->sources.store, config->data_dir, config->store_use,
+                   terms->class->unprivileged_id(), err) < 0)
         return error_result(err);
-    if (config->private_folder && environment_shows(&engine->environment, config->private_folder))
-        return error_set(err, EPERM,
-                         "guests could read the data folder %s; choose another with --data-dir",
-                         config->private_folder);
+    AUTO(string_drop) char *data_path = config->data_dir ? realpath(config->data_dir, NULL) : NULL;
+    AUTO(buffer_drop) struct buffer grants = {0};
+    AUTO(buffer_drop) struct buffer ca_files = {0};
+    if (discover_interpreters(engine, data_path, &grants, err) < 0 ||
+        list_ca_files(config->ca_file, &ca_files, err) < 0)
+        return error_result(err);
+    environments->sources.has_ca_bundle = ca_files.size > 0;
+    environments_load(environments);
+
     struct isolation_config wanted = {.programs = config->programs,
-                                      .host_paths = engine->environment.host_paths,
-                                      .node_modules = engine->environment.node_modules,
+                                      .data_dir = data_path,
+                                      .host_paths = buffer_span(&grants),
+                                      .ca_files = buffer_span(&ca_files),
                                       .cgroups = config->cgroups,
                                       .cpus = config->cpus};
-    struct isolation_events events = {.up = on_up, .down = on_down, .context = engine};
-    return engine->host.class->open(engine->host.loop, &wanted, events, &engine->host.isolation,
-                                    err);
+    if (terms->class->open(terms->loop, &wanted, &terms->isolation, err) < 0 ||
+        (config->pool_size > 0 && !environments_supply(environments, DEFAULT_ENVIRONMENT, err)))
+        return error_result(err);
+    return 0;
 }
 
 int engine_open(struct event_base *loop, const struct engine_config *config,
@@ -224,17 +125,18 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
     struct engine *engine = NEW(struct engine);
     engine->config = *config;
     engine->events = events;
-    engine->host = (struct guest_host){.loop = loop, .class = &native_isolation};
-    engine->dispatch = event_new(loop, -1, 0, dispatch, engine);
-    engine->supply =
-        (struct supply){.host = &engine->host,
-                        .events = {.changed = wake, .failed = on_sandbox_failed, .context = engine},
-                        .usual_limits = config->limits,
-                        .pool_size = config->pool_size};
-    supply_init(&engine->supply, &engine->environment);
-    TAILQ_INIT(&engine->queue);
-    (void)error_set(&engine->fault, EAGAIN, "the server is starting");
-    if (open_isolation(engine, err) < 0) {
+    engine->environments.terms = (struct supply_terms){.loop = loop,
+                                                       .class = &native_isolation,
+                                                       .usual_limits = config->limits,
+                                                       .pool_size = config->pool_size};
+    TAILQ_INIT(&engine->environments.supplies);
+    engine->queue = (struct queue){.config = &engine->config,
+                                   .environments = &engine->environments,
+                                   .events = {.is_being_prepared = is_being_prepared,
+                                              .stirred = on_stirred,
+                                              .context = engine}};
+    queue_init(&engine->queue);
+    if (open_parts(engine, err) < 0) {
         engine_drop(&engine);
         return error_result(err);
     }
@@ -244,15 +146,16 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
 
 void engine_drop(struct engine **engine)
 {
-    if (!*engine)
-        return;
-    supply_drop(&(*engine)->supply);
-    if ((*engine)->host.isolation)
-        (*engine)->host.class->close((*engine)->host.isolation);
-    event_free((*engine)->dispatch);
-    environment_drop(&(*engine)->environment);
-    free(*engine);
+    struct engine *dropped = *engine;
     *engine = NULL;
+    if (!dropped)
+        return;
+    const struct supply_terms *terms = &dropped->environments.terms;
+    environments_drop(&dropped->environments);
+    if (terms->isolation)
+        terms->class->close(terms->isolation);
+    queue_drop(&dropped->queue);
+    free(dropped);
 }
 
 int engine_shed_privileges(struct error *err)
@@ -263,62 +166,22 @@ int engine_shed_privileges(struct error *err)
 int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
                   struct run **out, struct error *err)
 {
-    if (!engine->environment.interpreters[request->language])
-        return error_set(err, EINVAL, "the language %s is not available: %s",
-                         languages[request->language].name,
-                         engine->environment.missing[request->language].text);
-    if (engine->running + engine->queued >= engine->config.concurrency + engine->config.queue_size)
-        return error_set(err, EBUSY,
-                         "the queue is full; try again shortly, or raise the setting queue_size");
-
-    struct run *run = NEW(struct run);
-    run->engine = engine;
-    run->request = *request;
-    *request = (struct run_request){0};
-    run->events = events;
-    run->execution = (struct execution){.transcript.request = &run->request,
-                                        .on_output = report_output,
-                                        .on_end = report_end,
-                                        .context = run};
-    run->submitted_ms = clock_ms();
-    catalog_score(&run->request, run->scores);
-    run->timer = evtimer_new(engine->host.loop, on_run_timer, run);
-    timer_arm(run->timer, engine->config.queue_timeout_s * 1e3);
-    TAILQ_INSERT_TAIL(&engine->queue, run, entry);
-    engine->queued++;
-    *out = run;
-    if (engine->broken)
-        refuse(run, engine->fault.text, false);
-    else
-        dispatch(-1, 0, engine);
-    return 0;
-}
-
-const struct run_result *run_result_of(const struct run *run)
-{
-    return &run->execution.transcript.result;
-}
-
-void run_drop(struct run **run)
-{
-    if (*run && (*run)->reporting)
-        (*run)->dropped = true;
-    else if (*run)
-        free_run(*run);
-    *run = NULL;
+    return queue_submit(&engine->queue, request, events, out, err);
 }
 
 struct engine_status engine_status_of(const struct engine *engine)
 {
+    const struct supply *supply = default_supply(engine);
+    const struct supply_terms *terms = &engine->environments.terms;
     return (struct engine_status){
-        .healthy = supply_is_healthy(&engine->supply),
-        .fault = engine->supply.fault.size > 0 ? engine->supply.fault.data : engine->fault.text,
-        .isolation = engine->host.class->name,
-        .traits = &engine->traits,
+        .healthy = supply && supply_is_healthy(supply),
+        .fault = supply ? supply->fault.text : "the default environment is not running",
+        .isolation = terms->class->name,
+        .traits = &terms->traits,
         .config = &engine->config,
-        .environment = &engine->environment,
-        .catalog = &engine->supply.catalog,
-        .running = engine->running,
-        .queued = engine->queued,
+        .environment = supply ? &supply->environment : NULL,
+        .catalog = supply ? &supply->catalog : NULL,
+        .running = engine->queue.running,
+        .queued = engine->queue.queued,
     };
 }

@@ -11,7 +11,9 @@ struct run;
 struct engine_config {
     const char *programs;
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
-    const char *private_folder;               /* must stay out of guests' sight; may be NULL */
+    const char *data_dir;                     /* may be NULL */
+    enum store_use store_use;
+    const char *ca_file; /* that guests trust besides the system's; may be NULL */
     enum cgroup_policy cgroups;
     double cpus;
     struct limits limits;
@@ -20,6 +22,12 @@ struct engine_config {
     unsigned concurrency;
     unsigned queue_size;
     double queue_timeout_s;
+    struct {
+        const char *network; /* a policy's list */
+        double timeout_s;
+        unsigned memory_mb;
+        unsigned disk_mb;
+    } install;
 };
 
 struct engine_events {
@@ -59,8 +67,8 @@ struct engine_status {
     const char *isolation;
     const struct isolation_traits *traits;
     const struct engine_config *config;
-    const struct environment *environment;
-    const struct catalog *catalog;
+    const struct environment *environment; /* the default; NULL only if it cannot be started */
+    const struct catalog *catalog;         /* likewise */
     unsigned running;
     unsigned queued;
 };

@@ -1,37 +1,14 @@
 #include "engine/environment.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
-#include "build_info.h"
+#include "guest/protocol.h"
 
-#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
-#define PROBE_TIMEOUT_S 10
+#define IMAGE_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define NODE_MODULES GUEST_NODE_PACKAGES "/node_modules"
 
-static const struct {
-    const char *prepared; /* the one that the build found or installed packages for */
-    const char *probe[3]; /* prints the real program's path, then the prefixes it needs */
-    const char *setting;
-} recipes[LANGUAGE_COUNT] = {
-    [LANGUAGE_PYTHON] =
-        {.prepared = HUTCH_PREPARED_PYTHON,
-         .probe = {"-Ic",
-                   "import sys; print(sys.executable, sys.prefix, sys.base_prefix, sep='\\n')"},
-         .setting = "python"},
-    [LANGUAGE_JAVASCRIPT] = {.prepared = HUTCH_PREPARED_NODE,
-                             .probe = {"-p", "process.execPath"},
-                             .setting = "node"},
-    [LANGUAGE_BASH] = {.prepared = "/bin/bash", .probe = {"-c", "echo \"$BASH\""}},
-};
-
-static const char *const fixed_variables[] = {
-    "HOME=/tmp",
+static const char *const usual_variables[] = {
     "LANG=C.UTF-8",
     "MPLBACKEND=Agg",
     /* So that output streams, and survives a timeout. */
@@ -41,216 +18,211 @@ static const char *const fixed_variables[] = {
     "OMP_NUM_THREADS=1",
 };
 
-static bool is_program(const char *path)
+/* Many clients carry CAs of their own, and would miss the system's and the operator's. */
+static const char *const trust_variables[] = {
+    "SSL_CERT_FILE=" GUEST_CA_BUNDLE,  "REQUESTS_CA_BUNDLE=" GUEST_CA_BUNDLE,
+    "CURL_CA_BUNDLE=" GUEST_CA_BUNDLE, "GIT_SSL_CAINFO=" GUEST_CA_BUNDLE,
+    "NODE_OPTIONS=--use-openssl-ca",
+};
+
+const char *environment_base_interpreter(const struct environment_sources *sources,
+                                         const struct record *record, enum language language)
 {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+    return record->interpreters[language] || record->image.source
+               ? record->interpreters[language]
+               : sources->usual[language].program;
 }
 
-static char *parent_of(const char *path)
+void environment_add_folder(const struct store *store, struct buffer *folders, const char *id,
+                            const char *target)
 {
-    const char *slash = strrchr(path, '/');
-    return span_copy((struct span){path, slash && slash > path ? (size_t)(slash - path) : 1});
+    enum shelf shelf = store_has(store, SHELF_DRAFTS, id) ? SHELF_DRAFTS : SHELF_PACKAGES;
+    buffer_printf(folders, "%s/%s/" DRAFT_CONTENT ":%s%c", shelf_names[shelf], id, target, 0);
 }
 
-static char *find_program(const char *name)
+static void add_layers(struct environment *environment, const struct store *store,
+                       const struct image *image, const char *draft)
 {
-    if (strchr(name, '/'))
-        return is_program(name) ? span_copy(span_of(name)) : NULL;
-    AUTO(string_drop) char *search = string_format("%s:" SYSTEM_PATH, getenv("PATH") ?: "");
-    struct span folders = span_of(search);
-    for (struct span folder; span_split(&folders, ':', &folder);) {
-        char *path = string_format("%.*s/%s", (int)folder.size, folder.data, name);
-        if (span_starts_with(folder, "/") && is_program(path))
-            return path;
-        free(path);
-    }
-    return NULL;
-}
-
-static bool is_system_path(const char *path)
-{
-    return path_is_within(path, "/usr") || path_is_within(path, "/bin");
-}
-
-/* A shim or a link could lead anywhere, and has to be asked. */
-static bool is_system_program(const char *path)
-{
-    char magic[5];
-    AUTO(string_drop) char *real = realpath(path, NULL);
-    return real && is_system_path(path) && is_system_path(real) &&
-           span_is(file_peek(AT_FDCWD, real, magic, sizeof magic), "\177ELF");
-}
-
-static int probe(enum language language, const char *path, struct buffer *answer, struct error *err)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_errno(err, "create a pipe");
-    AUTO(fd_drop) int reader = ends[0];
-    pid_t pid = fork();
-    if (pid == 0) {
-        int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-        (void)alarm(PROBE_TIMEOUT_S);
-        if (fd_arrange((int[]){null, ends[1], null}, (int[]){0, 1, 2}, 3) == 0)
-            execl(path, path, recipes[language].probe[0], recipes[language].probe[1], NULL);
-        _exit(EXIT_FAILURE);
-    }
-    fd_drop(&ends[1]);
-    int status = -1;
-    int result = fd_read_all(reader, 64 * KIB, answer, err);
-    fd_drop(&reader);
-    if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0 || result < 0 ||
-        buffer_text(answer)[0] != '/')
-        return error_set(err, ENOEXEC, "%s does not run as %s", path, languages[language].program);
-    return 0;
-}
-
-static void show(struct environment *environment, const char *path)
-{
-    if (!environment_shows(environment, path) && access(path, F_OK) == 0)
-        buffer_add_entry(&environment->host_paths, path);
-}
-
-/* A prefix may be a home folder, so only what an interpreter needs from it is shown. */
-static void show_prefix(struct environment *environment, const char *prefix)
-{
-    static const char *const parts[] = {"bin", "lib", "lib64", "pyvenv.cfg"};
-    static const char *const conda_parts[] = {"share", "ssl", "etc/fonts", "fonts", "libexec"};
-    AUTO(string_drop) char *conda_mark = string_format("%s/conda-meta", prefix);
-    size_t count = COUNT(parts) + (access(conda_mark, F_OK) == 0 ? COUNT(conda_parts) : 0);
-    for (size_t i = 0; i < count && strcmp(prefix, "/") != 0; i++) {
-        AUTO(string_drop)
-        char *path = string_format("%s/%s", prefix,
-                                   i < COUNT(parts) ? parts[i] : conda_parts[i - COUNT(parts)]);
-        show(environment, path);
+    struct span layers = buffer_span(&image->layers);
+    for (struct span layer; span_split(&layers, '\0', &layer);) {
+        /* Overlayfs refuses a layer twice, and only its highest place matters. */
+        if (span_has_entry(layers, layer.data))
+            continue;
+        if (draft && !store_has(store, SHELF_LAYERS, layer.data))
+            buffer_printf(&environment->layers, "%s/%s/" DRAFT_CONTENT "/",
+                          shelf_names[SHELF_DRAFTS], draft);
+        else
+            buffer_printf(&environment->layers, "%s/", shelf_names[SHELF_LAYERS]);
+        buffer_add_entry(&environment->layers, layer.data);
     }
 }
 
-static char *prefix_of(const char *program)
+static void add_host_paths(struct environment *environment, const struct interpreter *interpreter)
 {
-    AUTO(string_drop) char *folder = parent_of(program);
-    return parent_of(folder);
+    struct span paths = buffer_span(&interpreter->host_paths);
+    for (struct span path; span_split(&paths, '\0', &path);)
+        if (!span_has_entry(buffer_span(&environment->host_paths), path.data))
+            buffer_add_entry(&environment->host_paths, path.data);
 }
 
-/* Each link on the way to the real program must exist in the sandbox too. */
-static void show_program(struct environment *environment, const char *program)
+static void add_interpreter(struct environment *environment,
+                            const struct environment_sources *sources, const struct record *record,
+                            enum language language)
 {
-    AUTO(string_drop) char *path = span_copy(span_of(program));
-    for (int hops = 0; hops < 16; hops++) {
-        char target[4096] = {0};
-        bool is_link = readlink(path, target, sizeof target - 1) > 0;
-        AUTO(string_drop) char *folder = parent_of(path);
-        AUTO(string_drop) char *prefix = parent_of(folder);
-        if (span_ends_with_any_case(span_of(folder), "/bin"))
-            show_prefix(environment, prefix);
-        show(environment, path);
-        if (!is_link)
-            return;
-        AUTO(string_drop)
-        char *next =
-            target[0] == '/' ? string_format("%s", target) : string_format("%s/%s", folder, target);
-        free(path);
-        path = strstr(next, "/../") ? realpath(next, NULL) : span_copy(span_of(next));
-        if (!path)
-            return;
+    const char *program = environment_base_interpreter(sources, record, language);
+    const struct interpreter *usual = &sources->usual[language];
+    AUTO(interpreter_drop) struct interpreter named = {0};
+    struct error *missing = &environment->missing[language];
+    if (!program && record->image.source) {
+        (void)error_set(missing, ENOENT, "the image of the environment %s has no %s", record->name,
+                        languages[language].program);
+    } else if (!program) {
+        *missing = sources->missing[language];
+    } else if (record->image.source || span_is(span_of(usual->program), program) ||
+               interpreter_find(sources->store.interpreters, program, &named, missing) == 0) {
+        environment->interpreters[language] = span_copy(span_of(program));
+        if (!record->image.source)
+            add_host_paths(environment, named.program ? &named : usual);
     }
 }
 
-static int add_interpreter(struct environment *environment, enum language language,
-                           const char *chosen, struct error *err)
+static struct span folder_of(struct span path)
 {
-    const char *program = languages[language].program;
-    AUTO(string_drop)
-    char *path =
-        find_program(chosen
-                         ?: is_program(recipes[language].prepared) ? recipes[language].prepared
-                                                                   : program);
-    if (!path && recipes[language].setting)
-        return error_set(
-            err, ENOENT,
-            "%s was not found; install it (`make run` does), or give its path in the setting %s",
-            chosen ?: program, recipes[language].setting);
-    if (!path)
-        return error_set(err, ENOENT, "%s was not found; install it", program);
-    AUTO(buffer_drop) struct buffer answer = {0};
-    if (!chosen && is_system_program(path))
-        buffer_add_text(&answer, path);
-    else if (probe(language, path, &answer, err) < 0)
-        return error_result(err);
-
-    struct span lines = buffer_span(&answer);
-    struct span line = {0};
-    (void)span_split(&lines, '\n', &line);
-    environment->interpreters[language] = span_copy(line);
-    while (span_split(&lines, '\n', &line)) {
-        AUTO(string_drop) char *prefix = span_copy(line);
-        show_prefix(environment, prefix);
-    }
-    show_program(environment, environment->interpreters[language]);
-    return 0;
+    const char *slash = path.size > 0 ? memrchr(path.data, '/', path.size) : NULL;
+    return (struct span){path.data, slash ? (size_t)(slash - path.data) : 0};
 }
 
-static void add_node_modules(struct environment *environment)
+static void add_host_node_modules(struct environment *environment)
 {
-    static const char *const debian_folders[] = {"/usr/share/nodejs", "/usr/lib/nodejs"};
-    AUTO(string_drop) char *prefix = prefix_of(environment->interpreters[LANGUAGE_JAVASCRIPT]);
-    AUTO(string_drop) char *global = string_format("%s/lib/node_modules", prefix);
-    if (environment_shows(environment, global))
-        buffer_add_entry(&environment->node_modules, global);
-    buffer_add_entry(&environment->node_modules, "/usr/local/lib/node_modules");
-    for (size_t i = 0; i < COUNT(debian_folders); i++)
-        buffer_add_entry(&environment->node_modules, debian_folders[i]);
+    static const char *const folders[] = {"/usr/local/lib/node_modules", "/usr/share/nodejs",
+                                          "/usr/lib/nodejs"};
+    struct span prefix =
+        folder_of(folder_of(span_of(environment->interpreters[LANGUAGE_JAVASCRIPT])));
+    buffer_printf(&environment->node_modules, "%.*s/lib/node_modules%c", (int)prefix.size,
+                  prefix.data, 0);
+    for (size_t i = 0; i < COUNT(folders); i++)
+        buffer_add_entry(&environment->node_modules, folders[i]);
 }
 
-static void add_variables(struct environment *environment)
+/* Packages that were installed for another interpreter are left out until they are reinstalled. */
+static bool add_packages(struct environment *environment, const struct store *store,
+                         const struct record *record, enum language language)
 {
-    AUTO(buffer_drop) struct buffer search = {0};
+    const struct packages *packages = &record->packages[language];
+    if (!packages->folder ||
+        !span_is(span_of(environment->interpreters[language]), packages->interpreter))
+        return false;
+    environment_add_folder(store, &environment->folders, packages->folder,
+                           languages[language].packages);
+    return true;
+}
+
+static struct span find_variable(struct span variables, struct span name)
+{
+    for (struct span value, key; span_split(&variables, '\0', &value);)
+        if (span_split(&value, '=', &key) && span_equals(key, name))
+            return value;
+    return (struct span){0};
+}
+
+static void offer_variable(struct environment *environment, const char *variable)
+{
+    struct span name = {variable, strcspn(variable, "=")};
+    if (variable[name.size] == '=' &&
+        !find_variable(buffer_span(&environment->variables), name).data)
+        buffer_add_entry(&environment->variables, variable);
+}
+
+static void add_variables(struct environment *environment, const struct image *image,
+                          bool has_ca_bundle)
+{
+    struct span own = buffer_span(&image->variables);
+    struct span system = find_variable(own, span_of("PATH"));
+    system = system.size > 0 ? system : span_of(image->source ? IMAGE_PATH : SYSTEM_PATH);
+    buffer_add_text(&environment->variables, "PATH=");
+    size_t start = environment->variables.size;
     for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
-        AUTO(string_drop) char *folder = parent_of(environment->interpreters[language] ?: "/bin/");
-        if (!span_list_has(span_of(SYSTEM_PATH), ':', span_of(folder)) &&
-            !span_list_has(buffer_span(&search), ':', span_of(folder)))
-            buffer_printf(&search, "%s:", folder);
+        struct span folder = folder_of(span_of(environment->interpreters[language]));
+        if (folder.size > 0 && !span_list_has(system, ':', folder) &&
+            !span_list_has(span_from(buffer_span(&environment->variables), start), ':', folder))
+            buffer_printf(&environment->variables, "%.*s:", (int)folder.size, folder.data);
     }
-    buffer_printf(&environment->variables, "PATH=%s" SYSTEM_PATH "%c", buffer_text(&search), 0);
-    for (size_t i = 0; i < COUNT(fixed_variables); i++)
-        buffer_add_entry(&environment->variables, fixed_variables[i]);
+    buffer_printf(&environment->variables, "%.*s%c", (int)system.size, system.data, 0);
+    for (struct span variable; span_split(&own, '\0', &variable);)
+        offer_variable(environment, variable.data);
+    offer_variable(environment, image->source ? "HOME=/root" : "HOME=/tmp");
+    for (size_t i = 0; i < COUNT(usual_variables); i++)
+        offer_variable(environment, usual_variables[i]);
+    for (size_t i = 0; has_ca_bundle && i < COUNT(trust_variables); i++)
+        offer_variable(environment, trust_variables[i]);
 }
 
-int environment_discover(const char *const chosen[LANGUAGE_COUNT], struct environment *out,
-                         struct error *err)
+/* PATH is the first variable. */
+static void put_first_on_path(struct environment *environment, const char *folder)
 {
-    struct environment environment = {0};
+    AUTO(buffer_drop) struct buffer old = buffer_take(&environment->variables);
+    buffer_printf(&environment->variables, "PATH=%s:", folder);
+    buffer_add_span(&environment->variables, span_from(buffer_span(&old), strlen("PATH=")));
+}
+
+struct environment environment_make(const struct environment_sources *sources,
+                                    const struct record *record, const char *image_draft)
+{
+    const struct image *image = &record->image;
+    struct environment made = {.name = span_copy(span_of(record->name)),
+                               .is_image = image->source,
+                               .as_root = image->source};
+    add_layers(&made, &sources->store, image, image_draft);
+    if (span_starts_with(span_of(image->directory), "/") && image->directory[1])
+        made.directory = span_copy(span_of(image->directory));
     for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
-        if (add_interpreter(&environment, language, chosen[language],
-                            &environment.missing[language]) < 0 &&
-            chosen[language]) {
-            *err = environment.missing[language];
-            environment_drop(&environment);
-            return error_result(err);
-        }
+        add_interpreter(&made, sources, record, language);
+        buffer_add_span(&made.preloads[language], buffer_span(&record->preloads[language]));
     }
-    if (environment.interpreters[LANGUAGE_JAVASCRIPT])
-        add_node_modules(&environment);
-    add_variables(&environment);
-    *out = environment;
-    return 0;
-}
+    add_variables(&made, image, sources->has_ca_bundle);
 
-bool environment_shows(const struct environment *environment, const char *path)
-{
-    struct span shown = buffer_span(&environment->host_paths);
-    for (struct span folder; span_split(&shown, '\0', &folder);)
-        if (path_is_within(path, folder.data))
-            return true;
-    return is_system_path(path);
+    if (add_packages(&made, &sources->store, record, LANGUAGE_JAVASCRIPT)) {
+        buffer_add_entry(&made.node_modules, NODE_MODULES);
+        put_first_on_path(&made, NODE_MODULES "/.bin");
+    }
+    if (!made.is_image && made.interpreters[LANGUAGE_JAVASCRIPT])
+        add_host_node_modules(&made);
+    if (add_packages(&made, &sources->store, record, LANGUAGE_PYTHON)) {
+        string_drop(&made.interpreters[LANGUAGE_PYTHON]);
+        made.interpreters[LANGUAGE_PYTHON] = string_format(GUEST_PYTHON_PACKAGES "/bin/python3");
+        put_first_on_path(&made, GUEST_PYTHON_PACKAGES "/bin");
+    }
+    return made;
 }
 
 void environment_drop(struct environment *environment)
 {
-    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+    struct buffer *lists[] = {&environment->variables,        &environment->layers,
+                              &environment->host_paths,       &environment->folders,
+                              &environment->writable_folders, &environment->node_modules};
+    for (size_t i = 0; i < COUNT(lists); i++)
+        buffer_drop(lists[i]);
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
         string_drop(&environment->interpreters[language]);
-    buffer_drop(&environment->host_paths);
-    buffer_drop(&environment->node_modules);
-    buffer_drop(&environment->variables);
+        buffer_drop(&environment->preloads[language]);
+    }
+    string_drop(&environment->name);
+    string_drop(&environment->directory);
+}
+
+struct realm_spec environment_realm_spec(const struct environment *environment)
+{
+    return (struct realm_spec){.layers = buffer_span(&environment->layers),
+                               .host_paths = buffer_span(&environment->host_paths),
+                               .folders = buffer_span(&environment->folders),
+                               .writable_folders = buffer_span(&environment->writable_folders),
+                               .node_modules = buffer_span(&environment->node_modules),
+                               .root_guests = environment->as_root};
+}
+
+bool environment_uses(const struct environment *environment, enum shelf shelf, const char *name)
+{
+    AUTO(string_drop) char *path = string_format("%s/%s", shelf_names[shelf], name);
+    return span_contains(
+        buffer_span(shelf == SHELF_LAYERS ? &environment->layers : &environment->folders), path);
 }

@@ -74,7 +74,7 @@ int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
 {
     struct sandbox *sandbox = NULL;
     int stream = -1;
-    if (host->class->sandbox_create(host->isolation, spec, &sandbox, &stream, err) < 0)
+    if (host->class->sandbox_create(host->realm, spec, &sandbox, &stream, err) < 0)
         return error_result(err);
     struct guest *guest = NEW(struct guest);
     *guest = (struct guest){
@@ -107,6 +107,19 @@ void guest_send(struct guest *guest, struct buffer *frames)
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context)
 {
     guest->class->sandbox_measure(guest->sandbox, done, context);
+}
+
+struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec spec,
+                                       socket_opened *done, void *context)
+{
+    return guest->class->sandbox_open_socket(guest->sandbox, spec, done, context);
+}
+
+void guest_cancel_socket(struct guest *guest, struct socket_order **order)
+{
+    if (*order)
+        guest->class->sandbox_cancel_socket(*order);
+    *order = NULL;
 }
 
 void guest_drop(struct guest **guest)

@@ -16,7 +16,7 @@ struct guest_listener {
 struct guest_host {
     struct event_base *loop;
     const struct isolation_class *class;
-    struct isolation *isolation;
+    struct realm *realm;
 };
 
 int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
@@ -27,5 +27,10 @@ void guest_stop_listening(struct guest *guest);
 /* Takes over the bytes. One batch at a time. */
 void guest_send(struct guest *guest, struct buffer *frames);
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context);
+/* A socket in the sandbox's network. Dropping the guest drops its orders, so cancel yours first. */
+struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec spec,
+                                       socket_opened *done, void *context);
+/* Only before its answer. Sets *order, which may be NULL, to NULL. */
+void guest_cancel_socket(struct guest *guest, struct socket_order **order);
 /* Destroys the sandbox, and sets *guest, which may be NULL, to NULL. */
 void guest_drop(struct guest **guest);

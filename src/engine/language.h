@@ -6,10 +6,12 @@ enum language { LANGUAGE_PYTHON, LANGUAGE_JAVASCRIPT, LANGUAGE_BASH, LANGUAGE_CO
 
 struct language_traits {
     const char *name;
-    const char *program;  /* looked for on PATH */
-    const char *suffixes; /* of its files, separated by spaces; the first is given to the code */
-    const char *runtime;  /* the script that starts the code, or NULL if the program does */
-    unsigned own_threads; /* the interpreter's, which do not count against `processes` */
+    const char *program;   /* looked for on PATH */
+    const char *suffixes;  /* of its files, separated by spaces; the first is given to the code */
+    const char *runtime;   /* the script that starts the code, or NULL if the program does */
+    const char *installer; /* NULL if it has no packages */
+    const char *packages;  /* where guests see those */
+    unsigned own_threads;  /* the interpreter's, which do not count against `processes` */
 };
 
 extern const struct language_traits languages[LANGUAGE_COUNT];

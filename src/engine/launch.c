@@ -128,8 +128,13 @@ static void write_command(struct buffer *out, const struct run_request *request,
                           const struct environment *environment, const char *entry)
 {
     AUTO(buffer_drop) struct buffer words = {0};
-    buffer_add_entry(&words, environment->interpreters[request->language]);
-    buffer_add_entry(&words, languages[request->language].runtime ?: entry);
+    buffer_add_span(&words, buffer_span(&request->command));
+    if (words.size == 0) {
+        const char *runtime = languages[request->language].runtime;
+        buffer_add_entry(&words, environment->interpreters[request->language]);
+        buffer_add_text(&words, environment->directory && !runtime ? GUEST_WORKSPACE "/" : "");
+        buffer_add_entry(&words, runtime ?: entry);
+    }
     frame_add(out, FRAME_ARGUMENT, buffer_span(&words));
 
     buffer_truncate(&words, 0);
@@ -139,6 +144,11 @@ static void write_command(struct buffer *out, const struct run_request *request,
             buffer_add_entry(&words, variable.data);
     buffer_add_span(&words, buffer_span(&request->variables));
     frame_add(out, FRAME_VARIABLE, buffer_span(&words));
+    if (environment->directory) {
+        buffer_truncate(&words, 0);
+        buffer_printf(&words, "%s/", environment->directory);
+        frame_add(out, FRAME_DIRECTORY, buffer_span(&words));
+    }
 }
 
 void launch_write(struct buffer *out, const struct run_request *request,
@@ -152,7 +162,10 @@ void launch_write(struct buffer *out, const struct run_request *request,
         (void)snprintf(folder, sizeof folder, "%s/", request->artifact_rules.folder);
         write_file(out, folder, (struct span){0});
     }
-    if (languages[request->language].runtime) {
+    if (request->command.size > 0) {
+        /* Only so that it gets the channel. */
+        write_call(out, request, "", false);
+    } else if (languages[request->language].runtime) {
         write_file(out, entry.text, buffer_span(&request->code));
         write_call(out, request, entry.text, forked);
     } else {

@@ -101,7 +101,8 @@ void pool_grow(struct pool *pool, unsigned size, bool rehearse)
 {
     struct sandbox_spec spec = {.shape = pool->shape,
                                 .template = pool->source ? pool->source->template : NULL,
-                                .rehearse = rehearse};
+                                .rehearse = rehearse,
+                                .as_root = pool->as_root};
     while (pool->size < size) {
         struct member *member = NEW(struct member);
         member->pool = pool;

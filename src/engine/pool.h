@@ -21,6 +21,7 @@ struct pool {
     struct pool_events events;
     struct catalog_entry *source; /* NULL for empty sandboxes, in which init execs */
     struct sandbox_shape shape;
+    bool as_root;
     TAILQ_HEAD(, member) members; /* oldest first */
     unsigned size;
     unsigned ready_count;

@@ -81,6 +81,7 @@ static void drop_files(struct file *files, size_t count)
 
 void run_request_drop(struct run_request *request)
 {
+    free(request->environment);
     buffer_drop(&request->command);
     buffer_drop(&request->code);
     buffer_drop(&request->arguments);

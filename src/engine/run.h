@@ -17,6 +17,7 @@ struct file {
 
 struct run_request {
     enum language language;
+    char *environment;     /* NULL for the default */
     struct buffer command; /* NUL-terminated words to exec instead of any code; the engine's own */
     struct buffer code;
     bool code_is_text;       /* already decoded, so a coding line in it no longer applies */
@@ -30,7 +31,7 @@ struct run_request {
     struct artifact_rules artifact_rules;
     const struct network_policy *allowed; /* the operator's ceiling; borrowed; NULL means off */
     struct network_policy *narrowed;      /* the request's own list; owned; NULL if it gave none */
-    bool save_figures;    /* open matplotlib figures become artifacts */
+    bool save_figures;                    /* open matplotlib figures become artifacts */
     bool lenient_results; /* JavaScript values that JSON lacks vanish, as in JSON.stringify */
 };
 

@@ -1,10 +1,12 @@
 #include "engine/supply.h"
 
 #include <event2/event.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/timer.h"
 #include "engine/launch.h"
 
@@ -35,25 +37,25 @@ static void remove_pool(struct supply *supply, struct pool *pool)
 static void on_ready(void *context)
 {
     struct supply *supply = context;
-    if (supply->fault.size > 0)
+    if (supply->failing)
         log_info("sandboxes can be prepared again");
     supply->working = true;
-    buffer_drop(&supply->fault);
-    supply->events.changed(supply->events.context);
+    supply->failing = supply->presumed_healthy = false;
+    supply->terms->events.changed(supply->terms->events.context);
 }
 
 static void on_failed(void *context, struct pool *pool, const char *why, bool out_of_memory)
 {
     struct supply *supply = context;
     if (!out_of_memory || pool->standing) {
-        if (supply->fault.size == 0 && supply->pool_size > 0)
+        if (!supply->failing && supply->style != SUPPLY_BARE)
             log_error("cannot prepare a sandbox: %s", why);
-        supply->working = false;
-        buffer_truncate(&supply->fault, 0);
-        buffer_add_text(&supply->fault, why);
+        supply->working = supply->presumed_healthy = false;
+        supply->failing = true;
+        (void)error_set(&supply->fault, EIO, "%s", why);
     }
     supply_refill_within(supply, RETRY_AFTER_FAILURE_MS);
-    supply->events.failed(supply->events.context, pool, why, out_of_memory);
+    supply->terms->events.failed(supply->terms->events.context, pool, why, out_of_memory);
     /* A fork is only an optimisation. This frees the pool. */
     if (pool->source && !out_of_memory && pool->failures >= MAX_FORK_FAILURES)
         catalog_give_up(pool->source, why);
@@ -74,8 +76,9 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
     if (count >= MAX_POOLS && stalest)
         remove_pool(supply, stalest);
     struct pool *pool =
-        pool_new(supply->host, source, shape,
+        pool_new(&supply->host, source, shape,
                  (struct pool_events){.ready = on_ready, .failed = on_failed, .context = supply});
+    pool->as_root = supply->environment.as_root;
     TAILQ_INSERT_TAIL(&supply->pools, pool, entry);
     return pool;
 }
@@ -83,7 +86,7 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
 static void add_standing_pool(struct supply *supply, struct catalog_entry *source,
                               enum language language)
 {
-    find_pool(supply, source, shape_of(&supply->usual_limits, language))->standing = true;
+    find_pool(supply, source, shape_of(&supply->terms->usual_limits, language))->standing = true;
     supply_refill_within(supply, 0);
 }
 
@@ -97,16 +100,16 @@ static void on_template_changed(void *context, struct catalog_entry *source)
     }
     if (source->state == TEMPLATE_READY)
         add_standing_pool(supply, source, source->kind->language);
-    supply->events.changed(supply->events.context);
+    supply->terms->events.changed(supply->terms->events.context);
 }
 
 /* Forks of the heavier templates hold more memory, so fewer are kept. */
 static unsigned usual_size(const struct supply *supply, const struct pool *pool)
 {
-    if (!pool->standing && (pool->failures > 0 || pool->uses < 2))
+    if (supply->style == SUPPLY_BARE || (!pool->standing && (pool->failures > 0 || pool->uses < 2)))
         return 0;
     bool light = pool->source && !pool->source->kind->signs[0];
-    return light ? supply->pool_size : (supply->pool_size + 1) / 2;
+    return light ? supply->terms->pool_size : (supply->terms->pool_size + 1) / 2;
 }
 
 static void on_refill(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -117,7 +120,7 @@ static void on_refill(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
         pool_grow(pool, usual_size(supply, pool), calm);
     /* Only a new sandbox can show that a fault has passed, and full pools would never make one. */
     struct pool *plainest = TAILQ_FIRST(&supply->pools);
-    if (supply->fault.size > 0 && plainest && plainest->standing &&
+    if (supply->failing && plainest && plainest->standing &&
         plainest->ready_count == plainest->size) {
         struct guest *replaced = pool_take(plainest);
         guest_drop(&replaced);
@@ -135,41 +138,12 @@ static void on_tidy(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
     }
     if (supply->running)
         catalog_tidy(&supply->catalog);
+    /* So that the owner sees whether the supply itself has become idle. */
+    supply->terms->events.changed(supply->terms->events.context);
 }
 
-void supply_init(struct supply *supply, const struct environment *environment)
+static void empty(struct supply *supply)
 {
-    TAILQ_INIT(&supply->pools);
-    supply->catalog = (struct catalog){.host = supply->host,
-                                       .environment = environment,
-                                       .changed = on_template_changed,
-                                       .context = supply};
-    catalog_init(&supply->catalog);
-    supply->refill = evtimer_new(supply->host->loop, on_refill, supply);
-    supply->tidy = event_new(supply->host->loop, -1, EV_PERSIST, on_tidy, supply);
-    (void)event_add(supply->tidy, &(struct timeval){.tv_sec = TIDY_INTERVAL_S});
-}
-
-void supply_drop(struct supply *supply)
-{
-    supply_stop(supply);
-    event_free(supply->refill);
-    event_free(supply->tidy);
-}
-
-void supply_start(struct supply *supply)
-{
-    supply->running = true;
-    if (supply->pool_size == 0)
-        return;
-    add_standing_pool(supply, NULL, LANGUAGE_BASH);
-    catalog_start_standing(&supply->catalog);
-}
-
-void supply_stop(struct supply *supply)
-{
-    supply->running = supply->working = false;
-    buffer_drop(&supply->fault);
     catalog_stop(&supply->catalog);
     for (struct pool *next, *pool = TAILQ_FIRST(&supply->pools); pool; pool = next) {
         next = TAILQ_NEXT(pool, entry);
@@ -177,11 +151,102 @@ void supply_stop(struct supply *supply)
     }
 }
 
+static void on_up(void *context, const struct isolation_traits *traits)
+{
+    struct supply *supply = context;
+    supply->terms->traits = *traits;
+    supply->running = true;
+    (void)error_set(&supply->fault, EAGAIN, "the first sandbox is not ready yet");
+    if (supply->style == SUPPLY_STANDING)
+        add_standing_pool(supply, NULL, LANGUAGE_BASH);
+    if (!supply->environment.is_image)
+        catalog_start_standing(&supply->catalog);
+    supply->terms->events.changed(supply->terms->events.context);
+}
+
+static void on_down(void *context, const struct error *why, bool final)
+{
+    struct supply *supply = context;
+    supply->running = supply->working = supply->failing = supply->presumed_healthy = false;
+    supply->broken = final;
+    supply->fault = *why;
+    empty(supply);
+    if (final)
+        supply->terms->events.broken(supply->terms->events.context, supply);
+    else
+        log_error("%s; starting another", why->text);
+}
+
+struct supply *supply_open(struct supply_terms *terms, struct environment *environment,
+                           enum supply_style style, struct error *err)
+{
+    struct supply *supply = NEW(struct supply);
+    supply->terms = terms;
+    supply->environment = *environment;
+    *environment = (struct environment){0};
+    supply->style = terms->pool_size > 0 ? style : SUPPLY_BARE;
+    supply->host = (struct guest_host){.loop = terms->loop, .class = terms->class};
+    supply->used_ms = clock_ms();
+    (void)error_set(&supply->fault, EAGAIN, "the server is starting");
+    TAILQ_INIT(&supply->pools);
+    supply->catalog = (struct catalog){.host = &supply->host,
+                                       .environment = &supply->environment,
+                                       .changed = on_template_changed,
+                                       .context = supply,
+                                       .keeps_standing = supply->style == SUPPLY_STANDING};
+    catalog_init(&supply->catalog);
+    supply->refill = evtimer_new(terms->loop, on_refill, supply);
+    supply->tidy = event_new(terms->loop, -1, EV_PERSIST, on_tidy, supply);
+    (void)event_add(supply->tidy, &(struct timeval){.tv_sec = TIDY_INTERVAL_S});
+
+    struct realm_spec spec = environment_realm_spec(&supply->environment);
+    struct realm_events events = {.up = on_up, .down = on_down, .context = supply};
+    if (terms->class->realm_open(terms->isolation, &spec, events, &supply->host.realm, err) == 0)
+        return supply;
+    supply_close(supply);
+    return NULL;
+}
+
+void supply_close(struct supply *supply)
+{
+    empty(supply);
+    if (supply->host.realm)
+        supply->host.class->realm_close(supply->host.realm);
+    event_free(supply->refill);
+    event_free(supply->tidy);
+    environment_drop(&supply->environment);
+    free(supply);
+}
+
+void supply_hold(struct supply *supply)
+{
+    supply->holders++;
+}
+
+void supply_release(struct supply **supply)
+{
+    if (!*supply)
+        return;
+    (*supply)->holders--;
+    (*supply)->used_ms = clock_ms();
+    (*supply)->terms->events.changed((*supply)->terms->events.context);
+    *supply = NULL;
+}
+
+void supply_retire(struct supply *supply)
+{
+    supply->retired = true;
+    supply->style = SUPPLY_BARE;
+    supply->catalog.keeps_standing = false;
+    empty(supply);
+}
+
 struct pool *supply_pool_for(struct supply *supply, const struct run_request *request,
                              const unsigned scores[CATALOG_SIZE])
 {
     struct catalog_entry *source = NULL;
-    if (supply->pool_size > 0 && launch_suits_fork(request, (struct span){0}))
+    if (supply->style != SUPPLY_BARE && !supply->environment.is_image &&
+        launch_suits_fork(request, (struct span){0}))
         source = catalog_choose(&supply->catalog, request->language, scores);
     if (source && source->state != TEMPLATE_READY)
         return NULL;
@@ -213,5 +278,5 @@ void supply_refill_within(struct supply *supply, double ms)
 
 bool supply_is_healthy(const struct supply *supply)
 {
-    return supply->running && supply->working;
+    return supply->presumed_healthy || (supply->running && supply->working);
 }

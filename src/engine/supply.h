@@ -1,22 +1,49 @@
-/* Keeps runs supplied with sandboxes: owns the templates and pools, and knows when they are
- * failing. */
+/*
+ * Keeps one environment's runs supplied with sandboxes: owns its realm, templates and pools, and
+ * knows when they are failing.
+ */
 #pragma once
 
 #include "engine/pool.h"
 
+struct supply;
+
+/* None of these may close a supply. */
 struct supply_events {
     /* A waiting run might now be served. Must not call back into the supply at once. */
     void (*changed)(void *context);
     void (*failed)(void *context, const struct pool *pool, const char *why, bool out_of_memory);
+    /* It will never work; its fault says why. */
+    void (*broken)(void *context, struct supply *supply);
     void *context;
 };
 
-struct supply {
-    /* Set by the owner. */
-    const struct guest_host *host;
+/* What all supplies have in common. */
+struct supply_terms {
+    struct event_base *loop;
+    const struct isolation_class *class;
+    struct isolation *isolation;
     struct supply_events events;
     struct limits usual_limits;
-    unsigned pool_size; /* zero keeps no templates and prepares nothing ahead */
+    unsigned pool_size;             /* zero makes every supply bare */
+    struct isolation_traits traits; /* as the latest supply found them */
+};
+
+enum supply_style {
+    SUPPLY_BARE,      /* keeps no templates and prepares nothing ahead */
+    SUPPLY_ON_DEMAND, /* starts a template when a run first wants it */
+    SUPPLY_STANDING,  /* starts the usual templates at once */
+};
+
+struct supply {
+    TAILQ_ENTRY(supply) entry;
+    struct supply_terms *terms;
+    struct environment environment;
+    enum supply_style style;
+    struct guest_host host;
+    unsigned holders;
+    double used_ms;
+    bool retired; /* serves only those who hold it already */
 
     struct catalog catalog;
     TAILQ_HEAD(, pool) pools;
@@ -24,17 +51,25 @@ struct supply {
     double refill_due_ms;
     struct event *tidy;
     bool running;
-    bool working;        /* the last sandbox to be prepared turned out well */
-    struct buffer fault; /* or else, why not */
-    double starved_ms;   /* when a run last had to wait for a sandbox */
+    bool broken;
+    bool presumed_healthy; /* it replaces one that was, and has had no news of its own yet */
+    bool working;          /* the last sandbox to be prepared turned out well */
+    bool failing;          /* or else it did not */
+    struct error fault;    /* why it is not healthy */
+    double starved_ms;     /* when a run last had to wait for a sandbox */
 };
 
-void supply_init(struct supply *supply, const struct environment *environment);
-void supply_drop(struct supply *supply);
+/* Takes over the environment either way. */
+struct supply *supply_open(struct supply_terms *terms, struct environment *environment,
+                           enum supply_style style, struct error *err);
+/* Drop the guests that came from it first. */
+void supply_close(struct supply *supply);
 
-/* As the isolation comes up and goes down. */
-void supply_start(struct supply *supply);
-void supply_stop(struct supply *supply);
+void supply_hold(struct supply *supply);
+/* Sets *supply, which may be NULL, to NULL. */
+void supply_release(struct supply **supply);
+/* Stops its templates and pools. Sandboxes that it has handed out go on. */
+void supply_retire(struct supply *supply);
 
 /* The pool that should serve a run, valid until the next call; NULL while its template is starting.
  */

@@ -169,7 +169,7 @@ static void accept_value(struct transcript *transcript)
     struct span value = span_of("null");
     struct json_fault fault;
     struct error err;
-    if (transcript->request->arguments.size == 0)
+    if (transcript->request->arguments.size == 0 && transcript->request->command.size == 0)
         return;
     if (sent.size > 0 && !json_check(buffer_span(&sent), &value, &fault))
         run_result_fail(result, RUN_ERROR, "invalid_result", "the result is not JSON: %s",

@@ -40,6 +40,7 @@ struct init {
     struct buffer from_channel;
     struct buffer arguments;
     struct buffer variables;
+    struct buffer directory;
     struct feed input;
     struct feed call;
     struct workspace workspace;
@@ -88,6 +89,15 @@ static void end_with(struct init *init, struct frame_end end)
     init->ended = true;
 }
 
+/* An image may name a folder that it lacks. */
+static int enter_directory(const struct buffer *directory)
+{
+    if (directory->size == 0)
+        return 0;
+    (void)file_make_parents(AT_FDCWD, directory->data, 0755, &(struct error){0});
+    return chdir(directory->data);
+}
+
 static _Noreturn void exec_command(const struct init *init, const int theirs[STREAM_COUNT])
 {
     static const int numbers[STREAM_COUNT] = {0, 1, 2, RUNTIME_CHANNEL_FD};
@@ -96,7 +106,7 @@ static _Noreturn void exec_command(const struct init *init, const int theirs[STR
     sigemptyset(&none);
     size_t count = init->call.bytes.size > 0 ? STREAM_COUNT : STREAM_CHANNEL;
     if (setsid() >= 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-        fd_arrange(theirs, numbers, count) == 0)
+        fd_arrange(theirs, numbers, count) == 0 && enter_directory(&init->directory) == 0)
         execve(arguments[0], arguments, buffer_entries(&init->variables));
     dprintf(STDERR_FILENO, "cannot start %s: %s\n", arguments[0], strerror(errno));
     _exit(127);
@@ -146,6 +156,9 @@ static int obey(struct init *init, const struct frame *frame, struct error *err)
         return 0;
     case FRAME_VARIABLE:
         buffer_add_span(&init->variables, frame->payload);
+        return 0;
+    case FRAME_DIRECTORY:
+        buffer_add_span(&init->directory, frame->payload);
         return 0;
     case FRAME_START:
         return start(init, frame->payload, err);

@@ -4,7 +4,7 @@
  * from one build, so numbers are in native byte order.
  *
  *   init    READY or FAILED
- *   server  (FILE FILE_DATA*)* STDIN* CALL* ARGUMENT* VARIABLE* START
+ *   server  (FILE FILE_DATA*)* STDIN* CALL* ARGUMENT* VARIABLE* DIRECTORY? START
  *   init    (STDOUT | STDERR | RESULT | ERROR)* (ARTIFACT ARTIFACT_DATA* | SKIPPED)* END
  */
 #pragma once
@@ -47,10 +47,11 @@ enum frame_type {
     FRAME_FILE,    /* a path; a folder if it ends in a slash */
     FRAME_FILE_DATA,
     FRAME_STDIN,
-    FRAME_CALL,     /* a piece of what the runtime reads from its channel */
-    FRAME_ARGUMENT, /* a piece of the command's NUL-terminated words; none for a fork */
-    FRAME_VARIABLE, /* a piece of its NUL-terminated NAME=value pairs */
-    FRAME_START,    /* struct artifact_rules */
+    FRAME_CALL,      /* a piece of what the runtime reads from its channel */
+    FRAME_ARGUMENT,  /* a piece of the command's NUL-terminated words; none for a fork */
+    FRAME_VARIABLE,  /* a piece of its NUL-terminated NAME=value pairs */
+    FRAME_START,     /* struct artifact_rules */
+    FRAME_DIRECTORY, /* where the command starts, if not in the workspace */
 };
 
 struct frame_header {

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,7 +15,9 @@
 
 struct workspace workspace_new(void)
 {
-    return (struct workspace){.open_file = -1, .stamp = time(NULL) - 1};
+    struct timespec now;
+    (void)clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    return (struct workspace){.open_file = -1, .born = now, .stamp = now.tv_sec - 1};
 }
 
 int workspace_end_file(struct workspace *workspace, struct error *err)
@@ -39,7 +42,7 @@ int workspace_begin_file(struct workspace *workspace, struct span path, struct e
         return error_result(err);
     if (span_ends_with_any_case(path, "/"))
         return 0;
-    workspace->open_file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    workspace->open_file = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
     return workspace->open_file < 0 ? error_errno(err, "create %s", name) : 0;
 }
 
@@ -62,6 +65,7 @@ struct collector {
     workspace_sink *sink;
     void *context;
     dev_t device;
+    bool on_overlay; /* where only a folder's device says which mount it is on */
     struct buffer path;
     size_t count;
     size_t total_size;
@@ -90,6 +94,14 @@ static bool is_unchanged_input(const struct collector *collector, const struct s
         if (index == status->st_mtim.tv_nsec)
             return span_equals(input, buffer_span(&collector->path));
     return false;
+}
+
+static bool came_with_image(const struct collector *collector, const struct stat *status)
+{
+    struct timespec born = collector->workspace->born;
+    return collector->on_overlay &&
+           (status->st_ctim.tv_sec < born.tv_sec ||
+            (status->st_ctim.tv_sec == born.tv_sec && status->st_ctim.tv_nsec < born.tv_nsec));
 }
 
 static bool has_wanted_suffix(const struct collector *collector)
@@ -125,7 +137,7 @@ static void collect_file(struct collector *collector, int folder, const char *na
 {
     const struct artifact_rules *rules = collector->rules;
     size_t size = (size_t)status->st_size;
-    if (is_unchanged_input(collector, status))
+    if (is_unchanged_input(collector, status) || came_with_image(collector, status))
         return;
     if (!S_ISREG(status->st_mode))
         skip(collector, SKIP_NOT_REGULAR);
@@ -155,7 +167,8 @@ static void collect_entry(struct collector *collector, int folder, const char *n
     struct stat status;
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
         skip(collector, SKIP_UNREADABLE);
-    } else if (status.st_dev != collector->device) {
+    } else if (status.st_dev != collector->device &&
+               (S_ISDIR(status.st_mode) || !collector->on_overlay)) {
         return; /* an interpreter mounted beneath the workspace */
     } else if (collector->path.size >= GUEST_MAX_PATH || depth > MAX_DEPTH ||
                (S_ISDIR(status.st_mode) && *only_folder &&
@@ -190,13 +203,15 @@ void workspace_collect(const struct workspace *workspace, const struct artifact_
                        workspace_sink *sink, void *context)
 {
     struct stat top;
-    if (rules->max_count == 0 || stat(GUEST_WORKSPACE, &top) < 0)
+    struct statfs system;
+    if (rules->max_count == 0 || stat(GUEST_WORKSPACE, &top) < 0 || statfs(".", &system) < 0)
         return;
     struct collector collector = {.workspace = workspace,
                                   .rules = rules,
                                   .sink = sink,
                                   .context = context,
-                                  .device = top.st_dev};
+                                  .device = top.st_dev,
+                                  .on_overlay = system.f_type == OVERLAYFS_SUPER_MAGIC};
     collect_folder(&collector, AT_FDCWD, 0);
     buffer_drop(&collector.path);
 }

@@ -1,18 +1,28 @@
 /*
  * What the engine asks of whatever enforces the sandbox boundary. An isolation hands out
- * sandboxes, each a byte stream to an init that speaks the guest protocol.
+ * sandboxes, each a byte stream to an init that speaks the guest protocol. They come from realms:
+ * a realm is one root file system, and no template can reach beyond its own.
  *
  * Callbacks come from the event loop, never from within a call.
  */
 #pragma once
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "isolation/sockets.h"
+
+/* In the data folder. Only the operator can write to the first. */
+#define INTERPRETERS_FOLDER "interpreters"
+#define STORE_FOLDER "store"
+
+#define MAX_REALMS 64
 
 struct event_base;
 struct isolation;
+struct realm;
 struct sandbox;
 struct template;
 
@@ -34,12 +44,24 @@ struct sandbox_usage {
 
 enum cgroup_policy { CGROUPS_AUTO, CGROUPS_REQUIRE, CGROUPS_OFF };
 
+/* Each span here and below is a list of NUL-terminated strings. */
 struct isolation_config {
-    const char *programs;       /* the folder of Hutch's helper programs and runtimes */
-    struct buffer host_paths;   /* shown read-only besides the system; each NUL-terminated */
-    struct buffer node_modules; /* folders whose packages make up /node_modules; likewise */
+    const char *programs; /* the folder of Hutch's helper programs and runtimes */
+    const char *data_dir; /* absolute; NULL if there is none */
+    /* What realms may show, besides what the files in INTERPRETERS_FOLDER name. */
+    struct span host_paths;
+    struct span ca_files; /* joined, they make GUEST_CA_BUNDLE */
     enum cgroup_policy cgroups;
     double cpus; /* the most cores that one sandbox may keep busy */
+};
+
+struct realm_spec {
+    struct span layers;     /* folders of the store, lowest first; none shows the host's system */
+    struct span host_paths; /* shown read-only besides that system */
+    struct span folders;    /* of the store, each as "PATH:/.where/guests/see/it" */
+    struct span writable_folders; /* likewise */
+    struct span node_modules;     /* folders whose packages make up /node_modules */
+    bool root_guests;             /* some sandbox may be `as_root`, as all on layers must be */
 };
 
 /* What an isolation turned out to be able to do on this host. */
@@ -47,10 +69,11 @@ struct isolation_traits {
     char enforcement[16];  /* "cgroup v2", "cgroup v1" or "soft" */
     char soft_reason[256]; /* why there are no cgroups */
     int landlock_abi;      /* zero if Landlock is not in use */
-    bool private_uids;     /* each sandbox has a host uid of its own */
+    bool private_uids;     /* each sandbox whose guest is not root has a host uid of its own */
+    unsigned root_uids;    /* how many uids a guest that is root has */
 };
 
-struct isolation_events {
+struct realm_events {
     void (*up)(void *context, const struct isolation_traits *traits);
     /* Every sandbox and template is dead. Unless it is final, `up` may follow. */
     void (*down)(void *context, const struct error *why, bool final);
@@ -69,6 +92,7 @@ struct sandbox_spec {
     struct sandbox_shape shape;
     struct template *template; /* NULL leaves the sandbox empty, for init to exec a command */
     bool rehearse;             /* nobody is waiting, so the fork may spend time warming itself */
+    bool as_root;              /* the guest is uid 0, on a private, writable layer over the root */
 };
 
 typedef void sandbox_measured(void *context, const struct sandbox_usage *usage);
@@ -77,23 +101,34 @@ struct isolation_class {
     const char *name;
 
     int (*open)(struct event_base *loop, const struct isolation_config *config,
-                struct isolation_events events, struct isolation **out, struct error *err);
-    /* Release every sandbox and template first. Returns once nothing is left on the host. */
+                struct isolation **out, struct error *err);
+    /* Close every realm first. Returns once nothing is left on the host. */
     void (*close)(struct isolation *isolation);
     /* Gives up what the calling process needed only for `open`. */
     int (*shed_privileges)(struct error *err);
+    /* The uid and gid that the process has after that, or -1 if they stay as they are. */
+    uid_t (*unprivileged_id)(void);
+
+    int (*realm_open)(struct isolation *isolation, const struct realm_spec *spec,
+                      struct realm_events events, struct realm **out, struct error *err);
+    /* Release its sandboxes and templates first. Not from within its own events. */
+    void (*realm_close)(struct realm *realm);
 
     /* arguments and variables are lists of NUL-terminated strings. */
-    int (*template_start)(struct isolation *isolation, struct span arguments, struct span variables,
+    int (*template_start)(struct realm *realm, struct span arguments, struct span variables,
                           struct template_events events, struct template **out, struct error *err);
     /* The process lives on until its last fork has ended. */
     void (*template_release)(struct template *template);
 
     /* The caller owns *stream. Failures after this returns arrive on it, as a FAILED frame. */
-    int (*sandbox_create)(struct isolation *isolation, const struct sandbox_spec *spec,
+    int (*sandbox_create)(struct realm *realm, const struct sandbox_spec *spec,
                           struct sandbox **out, int *stream, struct error *err);
     /* Asking again before the answer replaces the question. */
     void (*sandbox_measure)(struct sandbox *sandbox, sandbox_measured *done, void *context);
+    /* Only once the sandbox has said READY. The caller bounds how many it waits for. */
+    struct socket_order *(*sandbox_open_socket)(struct sandbox *sandbox, struct socket_spec spec,
+                                                socket_opened *done, void *context);
+    void (*sandbox_cancel_socket)(struct socket_order *order);
     /* Kills everything in the sandbox. No callback follows. */
     void (*sandbox_release)(struct sandbox *sandbox);
 };

@@ -70,7 +70,8 @@ def test_etc_says_nothing_about_the_host(guest):
     names, passwd, hostname = guest.evaluate(
         "os.listdir('/etc'), read('/etc/passwd'), socket.gethostname()"
     )
-    assert not {"shadow", "ssh", "sudoers", "machine-id", "resolv.conf", "fstab"} & set(names)
+    assert not {"shadow", "ssh", "sudoers", "machine-id", "fstab"} & set(names)
+    assert guest.evaluate("read('/etc/resolv.conf')") == "nameserver 127.0.0.1\n"
     assert [line.split(":")[0] for line in passwd.splitlines()] == ["root", "sandbox", "nobody"]
     assert hostname == "sandbox"
 
@@ -163,7 +164,7 @@ def test_guests_have_uids_of_their_own_under_root(server):
 def test_unlisted_system_calls_fail_with_an_errno(guest):
     names = [
         *("add_key", "bpf", "clone3", "fsopen", "kcmp", "keyctl"),
-        *("open_by_handle_at", "perf_event_open", "pidfd_getfd", "pivot_root"),
+        *("open_by_handle_at", "perf_event_open", "pidfd_getfd"),
         *("process_vm_readv", "ptrace", "userfaultfd", "vmsplice"),
     ]
     outcomes = guest.evaluate(
@@ -176,6 +177,7 @@ def test_unlisted_system_calls_fail_with_an_errno(guest):
 def test_set_up_system_calls_are_taken_away(guest):
     names = [
         "chroot",
+        "pivot_root",
         "mount",
         "mount_setattr",
         "move_mount",

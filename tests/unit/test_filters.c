@@ -71,16 +71,17 @@ TEST(ordinary_calls_pass)
 
 TEST(dangerous_calls_get_an_errno)
 {
-    const char *absent[] = {"io_uring_setup", "bpf",     "ptrace",          "keyctl",
-                            "userfaultfd",    "clone3",  "perf_event_open", "pivot_root",
-                            "fsopen",         "vmsplice"};
-    const char *refused[] = {"mount",     "mount_setattr", "move_mount",
-                             "open_tree", "setns",         "unshare"};
+    const char *absent[] = {"io_uring_setup",  "bpf",         "ptrace",
+                            "keyctl",          "userfaultfd", "clone3",
+                            "perf_event_open", "fsopen",      "vmsplice"};
+    const char *refused[] = {"mount", "mount_setattr", "move_mount", "open_tree",
+                             "setns", "unshare",       "pivot_root", "umount2"};
     for (size_t i = 0; i < COUNT(absent); i++)
         assert_int_equal(errno_of(absent[i], 0, 0, 0), ENOSYS);
     for (size_t i = 0; i < COUNT(refused); i++)
         assert_int_equal(errno_of(refused[i], 0, 0, 0), EPERM);
     assert_int_equal(errno_of("clone", CLONE_NEWUSER | SIGCHLD, 0, 0), EPERM);
+    assert_int_equal(errno_of("socket", AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_TCP), EPERM);
 }
 
 TEST(high_bits_do_not_get_round_a_rule)
@@ -107,7 +108,16 @@ TEST(soft_limits_forbid_memory_that_cannot_be_seen)
     assert_int_equal(verdict(inner_filter_for_soft_limits, &call), ENOSYS);
 }
 
-RUN_TESTS(cmocka_unit_test(ordinary_calls_pass), cmocka_unit_test(dangerous_calls_get_an_errno),
+TEST(a_single_uid_is_spared_only_changes_of_owner)
+{
+    struct seccomp_data call = call_of("fchownat", 0, 0, 0);
+    assert_int_equal(interpret(single_uid_filter, &call), SECCOMP_RET_ERRNO);
+    call = call_of("setuid", 0, 0, 0);
+    assert_int_equal(interpret(single_uid_filter, &call), SECCOMP_RET_ALLOW);
+}
+
+RUN_TESTS(cmocka_unit_test(a_single_uid_is_spared_only_changes_of_owner),
+          cmocka_unit_test(ordinary_calls_pass), cmocka_unit_test(dangerous_calls_get_an_errno),
           cmocka_unit_test(high_bits_do_not_get_round_a_rule),
           cmocka_unit_test(other_abis_are_refused),
           cmocka_unit_test(soft_limits_forbid_memory_that_cannot_be_seen))

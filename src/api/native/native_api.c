@@ -48,7 +48,7 @@ static void write_limits(struct buffer *out, const char *name, const struct limi
 static void write_templates(struct buffer *out, const struct catalog *catalog)
 {
     buffer_add_text(out, ",\"templates\":[");
-    for (size_t i = 0; i < CATALOG_SIZE; i++) {
+    for (size_t i = 0; catalog && i < CATALOG_SIZE; i++) {
         const struct catalog_entry *entry = &catalog->entries[i];
         json_write_separator(out);
         buffer_add_text(out, "{");
@@ -76,7 +76,8 @@ static void get_status(struct api *api, struct http_request *request)
     buffer_add_text(&body, ",\"interpreters\":{");
     for (enum language language = 0; language < LANGUAGE_COUNT; language++)
         json_write_text_member(&body, languages[language].name,
-                               status.environment->interpreters[language]);
+                               status.environment ? status.environment->interpreters[language]
+                                                  : NULL);
     buffer_add_text(&body, "}");
     write_templates(&body, status.catalog);
     write_limits(&body, "limits", &status.config->limits);

@@ -182,7 +182,15 @@ static int require_only(struct reader *reader, struct span value, const char *ch
 
 static int read_environment(struct reader *reader, struct span value)
 {
-    return require_only(reader, value, "default");
+    AUTO(buffer_drop) struct buffer name = {0};
+    if (read_text(value, &name, reader->err) < 0)
+        return error_result(reader->err);
+    if (!environment_name_is_valid(buffer_span(&name)))
+        return error_set(reader->err, EINVAL,
+                         "%.*s is not an environment's name; `hutch env list` shows them",
+                         SPAN_FORMAT(value));
+    reader->request->environment = buffer_take(&name).data;
+    return 0;
 }
 
 static int read_isolation(struct reader *reader, struct span value)

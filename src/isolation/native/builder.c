@@ -1,6 +1,6 @@
 /*
- * The builder makes, measures and destroys sandboxes. It is process 1 of the outer pid
- * namespace, so every sandbox and template dies with it, and it exits when the server does.
+ * The builder makes, measures and destroys sandboxes. It is process 1 of its realm's pid
+ * namespace, so every sandbox and template dies with it, and it exits when the server hangs up.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -17,8 +17,8 @@
 #include "guest/protocol.h"
 #include "isolation/native/builder.h"
 #include "isolation/native/census.h"
-#include "isolation/native/identity.h"
 #include "isolation/native/lockdown.h"
+#include "isolation/native/network.h"
 
 struct slot {
     enum { SLOT_FREE, SLOT_IN_USE, SLOT_DYING } state;
@@ -33,6 +33,7 @@ struct builder {
     struct builder_brief brief;
     unsigned long long built;
     size_t slots_used; /* the highest slot ever used, plus one */
+    int own_network;
     int templates[MAX_TEMPLATES];
     struct slot slots[MAX_SANDBOXES];
 };
@@ -53,6 +54,15 @@ static void notify(struct notice notice)
         _exit(EXIT_SUCCESS);
 }
 
+static int map_sandbox(const struct builder *builder, const struct order *order, pid_t pid,
+                       struct error *err)
+{
+    struct id_range ids = builder->brief.root_ids;
+    if (!order->as_root)
+        ids = (struct id_range){builder->brief.traits.private_uids ? 1 + order->slot : 0, 1};
+    return id_range_map(pid, order->as_root ? 0 : GUEST_ID, ids, err);
+}
+
 static int spawn_sandbox(struct builder *builder, const struct order *order, int stream,
                          struct error *err)
 {
@@ -71,6 +81,8 @@ static int spawn_sandbox(struct builder *builder, const struct order *order, int
     struct sandbox_plan plan = {
         .confinement = {.shape = order->shape,
                         .hard_limits = cgroups->version > 0,
+                        .as_root = order->as_root,
+                        .single_uid = builder->brief.root_ids.count == 1,
                         .landlock_abi = builder->brief.traits.landlock_abi},
         .cgroup_entrances = entrances,
         .stream = stream,
@@ -90,8 +102,7 @@ static int spawn_sandbox(struct builder *builder, const struct order *order, int
         become_sandbox(builder->options, &plan);
     }
     slot->init = pid;
-    unsigned id = builder->brief.traits.private_uids ? 1 + order->slot : 0;
-    if (host_ids_map(pid, GUEST_ID, &(struct host_ids){id, id, 1}, true, err) < 0)
+    if (map_sandbox(builder, order, pid, err) < 0)
         return error_result(err);
     return write(give_go_ahead, "", 1) == 1 ? 0 : error_errno(err, "release the sandbox");
 }
@@ -121,10 +132,10 @@ static void take_census(struct slot *slot, bool for_cpu_only)
     if (census.memory_kb > usage->peak_memory_kb)
         usage->peak_memory_kb = census.memory_kb;
     usage->out_of_processes |= census.threads >= slot->shape.processes;
-    if (census.memory_kb > limit_kb) {
-        usage->out_of_memory = true;
+    usage->out_of_memory |= census.memory_kb > limit_kb;
+    /* The rlimit counts for each uid, and a guest that is root may have many. */
+    if (usage->out_of_memory || census.threads > 2ULL * slot->shape.processes)
         (void)kill(slot->init, SIGKILL);
-    }
 }
 
 static void measure(struct builder *builder, const struct delivery *delivery)
@@ -147,6 +158,18 @@ static void destroy(struct builder *builder, const struct delivery *delivery)
     /* An unreaped child's pid cannot have been reused. */
     if (slot->init > 0)
         (void)kill(slot->init, SIGKILL);
+}
+
+static void open_socket(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    struct notice notice = {.type = NOTICE_SOCKET, .slot = order->slot, .ticket = order->ticket};
+    AUTO(fd_drop)
+    int socket = network_open_socket(builder->slots[order->slot].init, builder->own_network,
+                                     &order->socket, &notice.error);
+    if (socket < 0 || packet_send(CONTROL_FD, &notice, sizeof notice,
+                                  &(struct packet_fds){.fd = {socket}, .count = 1}) < 0)
+        notify(notice);
 }
 
 static void stop_template(struct builder *builder, const struct delivery *delivery)
@@ -187,6 +210,7 @@ static const struct {
     [ORDER_BUILD] = {.obey = build, .slot_state = SLOT_FREE},
     [ORDER_MEASURE] = {.obey = measure, .slot_state = SLOT_IN_USE},
     [ORDER_DESTROY] = {.obey = destroy, .slot_state = SLOT_IN_USE},
+    [ORDER_OPEN_SOCKET] = {.obey = open_socket, .slot_state = SLOT_IN_USE},
     [ORDER_START_TEMPLATE] = {.obey = start_template, .about_template = true},
     [ORDER_STOP_TEMPLATE] = {.obey = stop_template, .about_template = true},
 };
@@ -251,7 +275,9 @@ static int settle_in(struct builder *builder, struct error *err)
     builder->brief.traits.landlock_abi = lockdown_landlock_abi();
     for (size_t i = 0; i < MAX_TEMPLATES; i++)
         builder->templates[i] = -1;
-    if (sethostname("sandbox", 7) < 0 || setdomainname("", 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+    builder->own_network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    if (builder->own_network < 0 || sethostname("sandbox", 7) < 0 || setdomainname("", 0) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_errno(err, "set up the outer namespaces");
     /* Inherited: when the host runs short of memory, guests go first. It may already be higher. */
     (void)file_set(AT_FDCWD, "/proc/self/oom_score_adj", err, "500");

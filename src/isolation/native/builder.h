@@ -2,6 +2,7 @@
 #pragma once
 
 #include "isolation/native/cgroup.h"
+#include "isolation/native/identity.h"
 #include "isolation/native/options.h"
 
 #define ROLE_KEEPER "keep"
@@ -11,6 +12,7 @@
 struct builder_brief {
     struct isolation_traits traits;
     struct cgroup_tree cgroups;
+    struct id_range root_ids; /* in the outer namespace, for guests that are root */
 };
 
 /* Each returns the process's exit code. */

@@ -14,7 +14,7 @@ enum controller {
     CONTROLLER_COUNT
 };
 
-/* Hutch's own cgroup in each hierarchy. v2 has one hierarchy; v1 up to one per controller. */
+/* One cgroup in each hierarchy. v2 has one hierarchy; v1 up to one per controller. */
 struct cgroup_tree {
     int version; /* zero when there are no cgroups */
     int count;
@@ -44,8 +44,11 @@ struct cgroup_home {
     bool enabled_controllers; /* in the starting cgroup, so they are ours to switch off again */
 };
 
-/* Makes Hutch's cgroup and gives it to owner. On failure the tree's version is zero. */
+/* Makes Hutch's cgroup, within which owner may move processes. On failure the version is zero. */
 int cgroup_home_open(struct cgroup_home *home, pid_t server, uid_t owner, struct error *err);
-/* Removes what a builder left behind. */
-void cgroup_home_sweep(const struct cgroup_home *home);
+/* Each builder gets a branch, and can reach no other. */
+int cgroup_home_add_branch(const struct cgroup_home *home, const char *name, uid_t owner,
+                           struct error *err);
+/* With whatever its builder left behind. */
+void cgroup_home_remove_branch(const struct cgroup_home *home, const char *name);
 void cgroup_home_close(struct cgroup_home *home);

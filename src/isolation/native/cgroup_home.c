@@ -67,20 +67,30 @@ static bool lists_controller(int folder, const char *file, enum controller contr
                          span_of(controller_names[controller]));
 }
 
+static void remove_children(int folder, const char *spared);
+
+static void remove_cgroup(int parent, const char *name)
+{
+    AUTO(fd_drop) int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return;
+    remove_children(folder, "");
+    for (int tries = 0; tries < 200; tries++) {
+        if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno != EBUSY)
+            break;
+        (void)nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+    }
+}
+
 static void remove_children(int folder, const char *spared)
 {
     DIR *listing = fdopendir(openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!listing)
         return;
-    for (struct dirent *entry; (entry = readdir(listing));) {
-        if (entry->d_type != DT_DIR || entry->d_name[0] == '.' || !strcmp(entry->d_name, spared))
-            continue;
-        for (int tries = 0; tries < 200; tries++) {
-            if (unlinkat(folder, entry->d_name, AT_REMOVEDIR) == 0 || errno != EBUSY)
-                break;
-            (void)nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
-        }
-    }
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+            strcmp(entry->d_name, "..") != 0 && strcmp(entry->d_name, spared) != 0)
+            remove_cgroup(folder, entry->d_name);
     (void)closedir(listing);
 }
 
@@ -96,10 +106,8 @@ static void remove_abandoned_homes(int start)
             strspn(name.data + strlen(HOME_PREFIX), "0123456789abcdef") != 12)
             continue;
         AUTO(fd_drop) int home = openat(start, name.data, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (home >= 0 && flock(home, LOCK_EX | LOCK_NB) == 0) {
-            remove_children(home, "");
-            (void)unlinkat(start, name.data, AT_REMOVEDIR);
-        }
+        if (home >= 0 && flock(home, LOCK_EX | LOCK_NB) == 0)
+            remove_cgroup(start, name.data);
     }
     (void)closedir(listing);
 }
@@ -126,7 +134,7 @@ static int add_hierarchy(struct cgroup_home *home, char *start_path, uid_t owner
     home->start[index] = string_format("%s", path);
     home->tree.folder[index] = folder;
     if (folder < 0 || flock(folder, LOCK_EX | LOCK_NB) < 0 ||
-        fchown(folder, owner, (gid_t)-1) < 0 ||
+
         fchownat(folder, "cgroup.procs", owner, (gid_t)-1, 0) < 0)
         return error_errno(err, "take over %s/%s", path, home->name);
     return index;
@@ -234,17 +242,32 @@ int cgroup_home_open(struct cgroup_home *home, pid_t server, uid_t owner, struct
     return error_result(err);
 }
 
-void cgroup_home_sweep(const struct cgroup_home *home)
+int cgroup_home_add_branch(const struct cgroup_home *home, const char *name, uid_t owner,
+                           struct error *err)
+{
+    for (int i = 0; i < home->tree.count; i++) {
+        AUTO(fd_drop) int branch = -1;
+        if (mkdirat(home->tree.folder[i], name, 0755) < 0 ||
+            (branch = openat(home->tree.folder[i], name, O_RDONLY | O_CLOEXEC)) < 0 ||
+            fchown(branch, owner, (gid_t)-1) < 0)
+            return error_errno(err, "create a cgroup for the builder");
+        if (home->tree.version == 2 && switch_controllers(branch, '+', err) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
+void cgroup_home_remove_branch(const struct cgroup_home *home, const char *name)
 {
     for (int i = 0; i < home->tree.count; i++)
-        remove_children(home->tree.folder[i], home->moved ? SERVER_LEAF : "");
+        remove_cgroup(home->tree.folder[i], name);
 }
 
 void cgroup_home_close(struct cgroup_home *home)
 {
     struct error ignored;
-    cgroup_home_sweep(home);
     for (int i = 0; i < home->tree.count; i++) {
+        remove_children(home->tree.folder[i], home->moved ? SERVER_LEAF : "");
         AUTO(fd_drop) int start = open(home->start[i], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (home->moved) {
             (void)switch_controllers(home->tree.folder[i], '-', &ignored);

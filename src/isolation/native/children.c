@@ -1,12 +1,10 @@
 /* What the builder's children do between their birth and their exec. */
 #include <fcntl.h>
-#include <net/if.h>
+
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
 
 #include "base/fd.h"
 #include "base/kernel.h"
@@ -14,6 +12,8 @@
 #include "isolation/native/builder.h"
 #include "isolation/native/lockdown.h"
 #include "isolation/native/mounts.h"
+#include "isolation/native/network.h"
+#include "isolation/native/overlay.h"
 
 #define TEMPLATE_SCRATCH_MB 256
 
@@ -22,15 +22,6 @@ static void unblock_signals(void)
     sigset_t none;
     sigemptyset(&none);
     (void)sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-static int raise_loopback(struct error *err)
-{
-    AUTO(fd_drop) int control = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    if (control < 0 || ioctl(control, SIOCSIFFLAGS, &request) < 0)
-        return error_errno(err, "bring up the loopback interface");
-    return 0;
 }
 
 /* The kernel counts these per user, and sandboxes may share one. */
@@ -69,8 +60,12 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
         return error_errno(err, "create the sandbox's namespaces");
     if (read(plan->go_ahead, &go_ahead, 1) != 1)
         return error_set(err, EIO, "the sandbox's user namespace was not mapped");
-    if (cap_user_quotas(err) < 0 || raise_loopback(err) < 0 || lockdown_become_guest(err) < 0 ||
-        mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
+    if (cap_user_quotas(err) < 0 || network_raise_loopback(err) < 0 ||
+        lockdown_become_guest(&plan->confinement, err) < 0)
+        return error_result(err);
+    if (plan->confinement.as_root)
+        return overlay_enter(options, plan->confinement.shape.disk_mb, err);
+    if (mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
         return error_result(err);
     return mounts_add_kernel_views(err);
 }

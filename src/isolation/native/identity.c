@@ -4,42 +4,51 @@
 #include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/memory.h"
 
 #define MAPPED_IDS (1UL + MAX_SANDBOXES)
 #define BLOCK_SIZE (MAPPED_IDS + 1)
+#define SYSTEM_IDS 65536U
 
-static bool is_mapped(const char *map_file, unsigned long first, unsigned long count,
-                      unsigned long *outside)
+static bool is_in_map(const char *map_file, unsigned long first, unsigned long count)
 {
     char text[4096];
     struct span lines = file_peek(AT_FDCWD, map_file, text, sizeof text);
     for (struct span line; span_split(&lines, '\n', &line);) {
         char *rest = NULL;
         unsigned long start = strtoul(line.data, &rest, 10);
-        *outside = strtoul(rest, &rest, 10);
+        (void)strtoul(rest, &rest, 10);
         if (start <= first && first + count <= start + strtoul(rest, NULL, 10))
             return true;
     }
     return false;
 }
 
+static bool is_mapped(unsigned long first, unsigned long count)
+{
+    return is_in_map("/proc/self/uid_map", first, count) &&
+           is_in_map("/proc/self/gid_map", first, count);
+}
+
 int host_ids_choose(struct host_ids *ids, struct error *err)
 {
     /* Far above accounts and /etc/subuid; failing that, the top of a container's 65536. */
     static const unsigned long candidates[] = {0x70000000, 65534 - BLOCK_SIZE};
-    unsigned long outside = 0;
-    *ids = (struct host_ids){.uid = geteuid(), .gid = getegid(), .count = 1};
+    *ids = (struct host_ids){.uid = geteuid(), .gid = getegid(), .count = 1, .root_ids = {0, 1}};
     if (ids->uid != 0)
         return 0;
     for (size_t i = 0; i < COUNT(candidates); i++) {
-        if (is_mapped("/proc/self/uid_map", candidates[i], BLOCK_SIZE, &outside) &&
-            is_mapped("/proc/self/gid_map", candidates[i], BLOCK_SIZE, &outside)) {
-            *ids = (struct host_ids){(uid_t)candidates[i], (gid_t)candidates[i], MAPPED_IDS};
-            return 0;
-        }
+        if (!is_mapped(candidates[i], BLOCK_SIZE))
+            continue;
+        ids->uid = ids->gid = (uid_t)candidates[i];
+        ids->count = MAPPED_IDS;
+        if (i == 0 && is_mapped(candidates[i] + SYSTEM_IDS, SYSTEM_IDS))
+            ids->root_ids = (struct id_range){SYSTEM_IDS, SYSTEM_IDS};
+        return 0;
     }
     /* Root in name only, as under `unshare -r`: the kernel's own files belong to someone else. */
     if (faccessat(AT_FDCWD, "/proc/sys/kernel/core_pattern", W_OK, 0) < 0 && errno == EACCES)
@@ -49,8 +58,37 @@ int host_ids_choose(struct host_ids *ids, struct error *err)
         "running as root with no spare uids for guests; start Hutch as an ordinary user");
 }
 
-int host_ids_map(pid_t pid, unsigned inside_id, const struct host_ids *ids, bool deny_setgroups,
-                 struct error *err)
+/* The start of the user's first range that is large enough, or zero. */
+static unsigned find_subordinates(const char *file, const char *user, uid_t uid)
+{
+    AUTO(buffer_drop) struct buffer text = {0};
+    AUTO(string_drop) char *number = string_format("%u", uid);
+    if (file_read(AT_FDCWD, file, 16 * MIB, &text, &(struct error){0}) < 0)
+        return 0;
+    struct span lines = buffer_span(&text);
+    for (struct span line, name, first; span_split(&lines, '\n', &line);)
+        if (span_split(&line, ':', &name) && span_split(&line, ':', &first) && name.size > 0 &&
+            (span_is(name, user) || span_is(name, number)) &&
+            strtoul(line.data, NULL, 10) >= SYSTEM_IDS - 1)
+            return (unsigned)strtoul(first.data, NULL, 10);
+    return 0;
+}
+
+void host_ids_add_subordinates(struct host_ids *ids, const char *user)
+{
+    if (ids->count > 1)
+        return;
+    uid_t uid = find_subordinates("/etc/subuid", user, ids->uid);
+    gid_t gid = find_subordinates("/etc/subgid", user, ids->uid);
+    if (uid == 0 || gid == 0)
+        return;
+    ids->subordinate_uid = uid;
+    ids->subordinate_gid = gid;
+    ids->root_ids.count = SYSTEM_IDS;
+}
+
+static int write_maps(pid_t pid, const char *uids, const char *gids, bool deny_setgroups,
+                      struct error *err)
 {
     char path[32];
     (void)snprintf(path, sizeof path, "/proc/%d", pid);
@@ -58,19 +96,87 @@ int host_ids_map(pid_t pid, unsigned inside_id, const struct host_ids *ids, bool
     if (process < 0)
         return error_errno(err, "open %s", path);
     if ((deny_setgroups && file_set(process, "setgroups", err, "deny") < 0) ||
-        file_set(process, "uid_map", err, "%u %u %u", inside_id, ids->uid, ids->count) < 0 ||
-        file_set(process, "gid_map", err, "%u %u %u", inside_id, ids->gid, ids->count) < 0)
+        file_set(process, "uid_map", err, "%s", uids) < 0 ||
+        file_set(process, "gid_map", err, "%s", gids) < 0)
         return error_context(err, "map a user namespace");
     return 0;
 }
 
-int host_ids_shed_root(struct error *err)
+/* Only the host's own set-uid helpers can map subordinate ids. */
+static bool run_mapper(const char *program, pid_t pid, unsigned own, unsigned subordinate)
+{
+    AUTO(buffer_drop) struct buffer words = {0};
+    buffer_add_entry(&words, program);
+    const unsigned numbers[] = {(unsigned)pid, 0, own, 1, 1, subordinate, SYSTEM_IDS - 1};
+    for (size_t i = 0; i < COUNT(numbers); i++)
+        buffer_printf(&words, "%u%c", numbers[i], 0);
+    pid_t mapper = fork();
+    if (mapper == 0) {
+        if (fd_close_range(STDERR_FILENO + 1, ~0U) == 0)
+            execve(program, buffer_entries(&words), (char *[]){NULL});
+        _exit(EXIT_FAILURE);
+    }
+    int status = -1;
+    return mapper > 0 && TEMP_FAILURE_RETRY(waitpid(mapper, &status, 0)) == mapper && status == 0;
+}
+
+/* The lines of a map that puts the outer namespace's ids at base and above. */
+static char *block_at(const struct host_ids *ids, unsigned base)
+{
+    struct id_range root = ids->root_ids;
+    if (root.first == 0)
+        return string_format("0 %u %u", base, ids->count > root.count ? ids->count : root.count);
+    return string_format("0 %u %u\n%u %u %u", base, ids->count, root.first, base + root.first,
+                         root.count);
+}
+
+int host_ids_map(pid_t pid, struct host_ids *ids, struct error *err)
+{
+    if (ids->subordinate_uid &&
+        run_mapper("/usr/bin/newuidmap", pid, ids->uid, ids->subordinate_uid))
+        return run_mapper("/usr/bin/newgidmap", pid, ids->gid, ids->subordinate_gid)
+                   ? 0
+                   : error_set(err, EPERM, "newgidmap refused what /etc/subgid grants");
+    if (ids->subordinate_uid)
+        *ids = (struct host_ids){.uid = ids->uid, .gid = ids->gid, .count = 1, .root_ids = {0, 1}};
+    AUTO(string_drop) char *uids = block_at(ids, ids->uid);
+    AUTO(string_drop) char *gids = block_at(ids, ids->gid);
+    return write_maps(pid, uids, gids, ids->count == 1, err);
+}
+
+int host_ids_map_again(pid_t pid, const struct host_ids *ids, struct error *err)
+{
+    /* Each line must lie within one line of the parent's map. */
+    AUTO(string_drop)
+    char *map =
+        ids->subordinate_uid ? string_format("0 0 1\n1 1 %u", SYSTEM_IDS - 1) : block_at(ids, 0);
+    return write_maps(pid, map, map, false, err);
+}
+
+int id_range_map(pid_t pid, unsigned inside_id, struct id_range range, struct error *err)
+{
+    char map[96];
+    if (range.count == 1)
+        (void)snprintf(map, sizeof map, "%u %u 1", inside_id, range.first);
+    else /* In two lines, as the parent may have them. */
+        (void)snprintf(map, sizeof map, "%u %u 1\n%u %u %u", inside_id, range.first, inside_id + 1,
+                       range.first + 1, range.count - 1);
+    return write_maps(pid, map, map, range.count == 1, err);
+}
+
+uid_t host_ids_server(void)
 {
     struct host_ids ids;
-    if (host_ids_choose(&ids, err) < 0)
+    return host_ids_choose(&ids, &(struct error){0}) == 0 && ids.count > 1 ? ids.uid + ids.count
+                                                                           : (uid_t)-1;
+}
+
+int host_ids_shed_root(struct error *err)
+{
+    if (host_ids_choose(&(struct host_ids){0}, err) < 0)
         return error_result(err);
-    uid_t id = ids.uid + ids.count;
-    if (ids.count > 1 &&
+    uid_t id = host_ids_server();
+    if (id != (uid_t)-1 &&
         (setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0))
         return error_errno(err, "give up root");
     return 0;

@@ -1,110 +1,138 @@
 /*
  * The keeper is the only process that keeps the operator's credentials. Its whole input is one
- * message, "start a builder on this socket", so the server can give up root and still recover
- * from a dead builder. It outlives a killed server just long enough to clean up.
+ * message, "start a builder for this realm on this socket", so the server can give up root and
+ * still get new builders. It outlives a killed server just long enough to clean up.
  */
-#include <fcntl.h>
-#include <grp.h>
-#include <sched.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/fd.h"
-#include "base/kernel.h"
-#include "base/memory.h"
 #include "guest/protocol.h"
-#include "isolation/native/builder.h"
-#include "isolation/native/identity.h"
-#include "isolation/native/mounts.h"
-#include "isolation/native/root.h"
+#include "isolation/native/realm_start.h"
+
+/* A closed realm's builder may still be dying while its successor starts. */
+#define MAX_BUILDERS (4 * MAX_REALMS)
+
+struct ward {
+    pid_t builder; /* zero if the place is free */
+    char branch[24];
+};
 
 struct keeper {
     const struct builder_options *options;
+    struct error fault; /* its code is set if no builder can be started on this host */
     struct host_ids ids;
     struct cgroup_home home;
-    struct builder_brief brief;
-    pid_t builder;
+    struct isolation_traits traits;
+    struct root_plan programs;
+    struct ward wards[MAX_BUILDERS];
+    unsigned long long started;
 };
 
-static int exec_builder(const struct keeper *keeper, int server, int brief, struct error *err)
+static bool is_realm_option(struct span word)
 {
-    struct root_plan plan = {0};
-    if (root_plan(keeper->options, &plan, err) < 0)
-        return error_result(err);
-
-    int from[FD_ARRANGE_MAX] = {brief, brief, brief, server};
-    int to[FD_ARRANGE_MAX] = {0, 1, 2, CONTROL_FD};
-    size_t count = 4;
-    /* As mounts of their own, from which ".." leads nowhere. */
-    for (int i = 0; i < keeper->home.tree.count; i++, count++) {
-        AUTO(string_drop)
-        char *path = string_format("%s/%s", keeper->home.start[i], keeper->home.name);
-        from[count] = mount_copy(path, MOUNT_WRITABLE);
-        to[count] = keeper->brief.cgroups.folder[i];
-        if (from[count] < 0)
-            return error_errno(err, "open %s", path);
-    }
-
-    if ((keeper->ids.count > 1 && setgroups(0, NULL) < 0) || setresgid(0, 0, 0) < 0 ||
-        setresuid(0, 0, 0) < 0)
-        return error_errno(err, "become the builder's user");
-    if (root_enter(&plan, err) < 0)
-        return error_result(err);
-    char **arguments = keeper->options->words - 2;
-    arguments[0] = GUEST_PROGRAMS "/" BUILDER_PROGRAM;
-    arguments[1] = ROLE_BUILDER;
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && fd_arrange(from, to, count) == 0)
-        execve(arguments[0], arguments, (char *[]){NULL});
-    return error_errno(err, "start the builder");
+    static const char *const options[] = {OPTION_LAYER,        OPTION_HOST_PATH,
+                                          OPTION_FOLDER,       OPTION_WRITABLE_FOLDER,
+                                          OPTION_NODE_MODULES, OPTION_ROOT_GUESTS};
+    for (size_t i = 0; i < COUNT(options); i++)
+        if (span_is(word, options[i]))
+            return true;
+    return false;
 }
 
-static void stop_builder(struct keeper *keeper)
+static int write_command(const struct keeper *keeper, struct span realm, struct buffer *words,
+                         struct error *err)
 {
-    if (keeper->builder > 0) {
-        /* The kernel ends every process in the outer pid namespace before this wait returns. */
-        (void)kill(keeper->builder, SIGKILL);
-        (void)TEMP_FAILURE_RETRY(waitpid(keeper->builder, NULL, 0));
-        cgroup_home_sweep(&keeper->home);
+    buffer_add_entry(words, GUEST_PROGRAMS "/" BUILDER_PROGRAM);
+    buffer_add_entry(words, ROLE_BUILDER);
+    for (char **word = keeper->options->words; *word; word++)
+        buffer_add_entry(words, *word);
+    for (struct span option, value; span_split(&realm, '\0', &option);) {
+        if (!is_realm_option(option) || !span_split(&realm, '\0', &value))
+            return error_set(err, EPROTO, "the keeper was given an option that is not a realm's");
+        buffer_printf(words, "%.*s%c%.*s%c", (int)option.size, option.data, 0, (int)value.size,
+                      value.data, 0);
     }
-    keeper->builder = 0;
-}
-
-static int start_builder(struct keeper *keeper, int server, struct error *err)
-{
-    int pair[2];
-    if (packet_pair(pair) < 0)
-        return error_errno(err, "create a socket");
-    AUTO(fd_drop) int ours = pair[0];
-    AUTO(fd_drop) int theirs = pair[1];
-    pid_t pid = kernel_clone(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET |
-                             CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD);
-    if (pid < 0)
-        return error_errno(err, "create a user namespace");
-    if (pid == 0) {
-        char go_ahead = 0;
-        fd_drop(&ours);
-        if (read(theirs, &go_ahead, 1) == 1 && exec_builder(keeper, server, theirs, err) < 0)
-            notify_failure(server, err);
-        _exit(EXIT_FAILURE);
-    }
-    keeper->builder = pid;
-    if (host_ids_map(pid, 0, &keeper->ids, keeper->ids.count == 1, err) < 0)
-        return error_result(err);
-    if (packet_send(ours, "", 1, NULL) < 0 ||
-        packet_send(ours, &keeper->brief, sizeof keeper->brief, NULL) < 0)
-        return error_errno(err, "brief the builder");
     return 0;
+}
+
+static int start_builder(struct keeper *keeper, struct span realm, int server, struct error *err)
+{
+    struct ward *ward = keeper->wards;
+    while (ward < keeper->wards + MAX_BUILDERS && ward->builder > 0)
+        ward++;
+    if (ward == keeper->wards + MAX_BUILDERS)
+        return error_set(err, EAGAIN, "too many builders are running");
+    AUTO(buffer_drop) struct buffer words = {0};
+    if (write_command(keeper, realm, &words, err) < 0)
+        return error_result(err);
+    char **command = buffer_entries(&words);
+    struct builder_options options = builder_options_read(command + 2);
+    (void)snprintf(ward->branch, sizeof ward->branch, "realm-%llu", ++keeper->started);
+    struct realm_plan plan = {.options = &options,
+                              .ids = keeper->ids,
+                              .programs = keeper->programs,
+                              .home = &keeper->home,
+                              .branch = ward->branch,
+                              .traits = keeper->traits,
+                              .server = server};
+    if (*builder_options_first(options.words, OPTION_ROOT_GUESTS))
+        host_ids_add_subordinates(&plan.ids, options.user);
+    pid_t builder = cgroup_home_add_branch(&keeper->home, ward->branch, plan.ids.uid, err) < 0
+                        ? -1
+                        : realm_start(&plan, err);
+    free(command);
+    if (builder < 0) {
+        cgroup_home_remove_branch(&keeper->home, ward->branch);
+        return error_result(err);
+    }
+    ward->builder = builder;
+    return 0;
+}
+
+/* The kernel ends every process in a realm's pid namespace before its builder can be reaped. */
+static void reap_builders(struct keeper *keeper, int wait_options)
+{
+    for (pid_t pid; (pid = (pid_t)TEMP_FAILURE_RETRY(waitpid(-1, NULL, wait_options))) > 0;) {
+        for (struct ward *ward = keeper->wards; ward < keeper->wards + MAX_BUILDERS; ward++) {
+            if (ward->builder != pid)
+                continue;
+            cgroup_home_remove_branch(&keeper->home, ward->branch);
+            ward->builder = 0;
+        }
+    }
+}
+
+/* False at the end of the orders. */
+static bool take_order(struct keeper *keeper)
+{
+    static struct {
+        struct order order;
+        char realm[MAX_COMMAND_SIZE];
+    } message;
+    AUTO(packet_fds_drop) struct packet_fds fds = {0};
+    ssize_t size = packet_receive(CONTROL_FD, &message, sizeof message, &fds);
+    if (size < (ssize_t)sizeof message.order || message.order.type != ORDER_START || fds.count != 1)
+        return false;
+    struct span realm = {message.realm, (size_t)size - sizeof message.order};
+    struct error err = keeper->fault;
+    if (err.code != 0 || start_builder(keeper, realm, fds.fd[0], &err) < 0)
+        notify_failure(fds.fd[0], &err);
+    return true;
 }
 
 static int survey_host(struct keeper *keeper, struct error *err)
 {
-    struct isolation_traits *traits = &keeper->brief.traits;
-    if (host_ids_choose(&keeper->ids, err) < 0)
+    struct isolation_traits *traits = &keeper->traits;
+    if (host_ids_choose(&keeper->ids, err) < 0 ||
+        root_plan_programs(keeper->options, &keeper->programs, err) < 0)
         return error_result(err);
     traits->private_uids = keeper->ids.count > 1;
 
@@ -121,9 +149,6 @@ static int survey_host(struct keeper *keeper, struct error *err)
     }
     (void)snprintf(traits->enforcement, sizeof traits->enforcement, "cgroup v%c",
                    '0' + keeper->home.tree.version);
-    keeper->brief.cgroups = keeper->home.tree;
-    for (int i = 0; i < keeper->home.tree.count; i++)
-        keeper->brief.cgroups.folder[i] = CONTROL_FD + 1 + i;
     return 0;
 }
 
@@ -138,6 +163,7 @@ static void reset_inheritance(void)
     sigaddset(&stops, SIGTERM);
     sigaddset(&stops, SIGINT);
     sigaddset(&stops, SIGHUP);
+    sigaddset(&stops, SIGCHLD);
     (void)sigprocmask(SIG_SETMASK, &stops, NULL);
     (void)setsid();
     (void)umask(022);
@@ -150,23 +176,27 @@ static void reset_inheritance(void)
 
 int keeper_main(const struct builder_options *options)
 {
-    struct keeper keeper = {.options = options};
-    struct error survey_error = {0};
+    static struct keeper keeper;
+    keeper.options = options;
     reset_inheritance();
-    bool usable = survey_host(&keeper, &survey_error) == 0;
-
-    for (;;) {
-        AUTO(packet_fds_drop) struct packet_fds fds = {0};
-        struct order order;
-        if (packet_receive(CONTROL_FD, &order, sizeof order, &fds) != sizeof order ||
-            order.type != ORDER_START || fds.count != 1)
+    if (survey_host(&keeper, &keeper.fault) == 0)
+        keeper.fault.code = 0;
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0},
+                               {signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK), POLLIN, 0}};
+    while (TEMP_FAILURE_RETRY(poll(watched, COUNT(watched), -1)) > 0) {
+        struct signalfd_siginfo signal;
+        if (read(watched[1].fd, &signal, sizeof signal) > 0)
+            reap_builders(&keeper, WNOHANG);
+        if (watched[0].revents && !take_order(&keeper))
             break;
-        stop_builder(&keeper);
-        struct error err = survey_error;
-        if (!usable || start_builder(&keeper, fds.fd[0], &err) < 0)
-            notify_failure(fds.fd[0], &err);
     }
-    stop_builder(&keeper);
+    for (size_t i = 0; i < MAX_BUILDERS; i++)
+        if (keeper.wards[i].builder > 0)
+            (void)kill(keeper.wards[i].builder, SIGKILL);
+    reap_builders(&keeper, 0);
     cgroup_home_close(&keeper.home);
     return EXIT_SUCCESS;
 }

@@ -48,9 +48,13 @@ static void receive(evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct link *link = context;
     struct notice notice;
-    ssize_t size = packet_receive(fd, &notice, sizeof notice, NULL);
+    AUTO(packet_fds_drop) struct packet_fds fds = {.fd = {-1}};
+    ssize_t size = packet_receive(fd, &notice, sizeof notice, &fds);
+    /* This process has no room for the descriptor, which is no fault of the builder's. */
+    if (size < 0 && errno == EMSGSIZE)
+        size = sizeof notice;
     if (size == sizeof notice) {
-        link->events.notice(link->events.context, &notice);
+        link->events.notice(link->events.context, &notice, &fds.fd[0]);
     } else if (size >= 0 || (errno != EAGAIN && errno != ECONNRESET)) {
         /* ECONNRESET only says that orders went unread; the builder's last words come after it. */
         (void)event_del(link->readable);

@@ -7,8 +7,8 @@
 struct link;
 
 struct link_events {
-    /* May not free the link. */
-    void (*notice)(void *context, const struct notice *notice);
+    /* May not free the link. fd is -1, or a descriptor that it may take. */
+    void (*notice)(void *context, const struct notice *notice, int *fd);
     /* May free the link. */
     void (*closed)(void *context);
     void *context;
@@ -20,7 +20,7 @@ void link_drop(struct link **link);
 
 /*
  * Takes over the descriptors. The queue is bounded by the slots: each has at most a build, a
- * measurement and a destruction outstanding.
+ * measurement, a destruction and its owner's share of socket orders outstanding.
  */
 void link_send(struct link *link, const struct order *order, struct span tail,
                struct packet_fds fds);

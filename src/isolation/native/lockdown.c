@@ -11,6 +11,11 @@
 #include "guest/protocol.h"
 #include "syscall_filters.h"
 
+/* Enough to install packages and to switch users; none of them reaches beyond files and uids. */
+#define ROOT_CAPABILITIES                                                                          \
+    (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID |              \
+     1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_KILL)
+
 /* Landlock's interface, stated here because the headers we build with may predate it. */
 enum {
     MAY_EXECUTE = 1 << 0,
@@ -51,13 +56,16 @@ int lockdown_landlock_abi(void)
     return abi >= 2 ? (int)abi : 0;
 }
 
-static int apply_landlock(int abi, struct error *err)
+static int apply_landlock(const struct confinement *confinement, struct error *err)
 {
-    static const struct {
+    int abi = confinement->landlock_abi;
+    const struct {
         const char *path;
         uint64_t allowed;
     } rules[] = {
-        {.path = "/", .allowed = MAY_EXECUTE | MAY_READ_FILE | MAY_READ_FOLDER},
+        {.path = "/",
+         .allowed =
+             confinement->as_root ? UINT64_MAX : MAY_EXECUTE | MAY_READ_FILE | MAY_READ_FOLDER},
         {.path = "/dev", .allowed = MAY_WRITE_FILE},
         {.path = "/dev/shm", .allowed = UINT64_MAX},
         {.path = "/tmp", .allowed = UINT64_MAX},
@@ -69,7 +77,9 @@ static int apply_landlock(int abi, struct error *err)
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset < 0)
         return error_errno(err, "create a Landlock ruleset");
-    for (size_t i = 0; i < COUNT(rules); i++) {
+    /* The first rule is all that a writable root needs, and the other paths are then the guest's.
+     */
+    for (size_t i = 0; i < (confinement->as_root ? 1 : COUNT(rules)); i++) {
         AUTO(fd_drop) int folder = open(rules[i].path, O_PATH | O_CLOEXEC);
         struct landlock_path_rule rule = {.allowed = rules[i].allowed & handled, .folder = folder};
         if (folder < 0 || syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_PATH_RULE, &rule, 0) < 0)
@@ -119,16 +129,18 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
     return 0;
 }
 
-static int drop_capabilities(struct error *err)
+static int drop_capabilities(uint32_t kept, struct error *err)
 {
     int capability = 0;
-    while (prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
+    while ((capability < 32 && kept >> capability & 1) ||
+           prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
         capability++;
-    if (errno != EINVAL || capability == 0)
+    if (errno != EINVAL || capability <= CAP_AUDIT_READ)
         return error_errno(err, "empty the capability bounding set");
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    if (syscall(SYS_capset, &header, none) < 0)
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
+        {.effective = kept, .permitted = kept}};
+    if (syscall(SYS_capset, &header, sets) < 0)
         return error_errno(err, "drop capabilities");
     return 0;
 }
@@ -141,11 +153,11 @@ int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err
     return 0;
 }
 
-int lockdown_become_guest(struct error *err)
+int lockdown_become_guest(const struct confinement *confinement, struct error *err)
 {
+    unsigned id = confinement->as_root ? 0 : GUEST_ID;
     /* Raw calls: the C library's would signal threads that a fork has left behind. */
-    if (syscall(SYS_setresgid, GUEST_ID, GUEST_ID, GUEST_ID) < 0 ||
-        syscall(SYS_setresuid, GUEST_ID, GUEST_ID, GUEST_ID) < 0)
+    if (syscall(SYS_setresgid, id, id, id) < 0 || syscall(SYS_setresuid, id, id, id) < 0)
         return error_errno(err, "become the sandbox's user");
     if (setsid() < 0)
         return error_errno(err, "start a session");
@@ -156,8 +168,12 @@ int lockdown_finish(const struct confinement *confinement, struct error *err)
 {
     if (chdir(GUEST_WORKSPACE) < 0)
         return error_errno(err, "enter " GUEST_WORKSPACE);
-    if ((confinement->landlock_abi > 0 && apply_landlock(confinement->landlock_abi, err) < 0) ||
-        apply_rlimits(confinement, err) < 0 || drop_capabilities(err) < 0)
+    if ((confinement->landlock_abi > 0 && apply_landlock(confinement, err) < 0) ||
+        apply_rlimits(confinement, err) < 0 ||
+        drop_capabilities(confinement->as_root ? ROOT_CAPABILITIES : 0, err) < 0)
+        return error_result(err);
+    if (confinement->as_root && confinement->single_uid &&
+        load_filter(single_uid_filter, COUNT(single_uid_filter), err) < 0)
         return error_result(err);
     if (confinement->hard_limits)
         return load_filter(inner_filter, COUNT(inner_filter), err);

@@ -7,7 +7,7 @@
 
 #include "isolation/native/orders.h"
 
-/* The guest's uid and gid in its own namespace. */
+/* The guest's uid and gid in its own namespace, unless it is root there. */
 #define GUEST_ID 1000
 
 /* For the builder: no_new_privs and the allow-list that all its descendants inherit. */
@@ -17,8 +17,8 @@ int lockdown_outer(struct error *err);
 int lockdown_landlock_abi(void);
 
 int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err);
-int lockdown_become_guest(struct error *err);
-/* Rlimits, Landlock, no capabilities, and the inner filter. */
+int lockdown_become_guest(const struct confinement *confinement, struct error *err);
+/* Rlimits, Landlock, no capabilities but a root guest's few, and the inner filter. */
 int lockdown_finish(const struct confinement *confinement, struct error *err);
 /*
  * Last of all. This limit also caps the descriptors that a user may have in flight on sockets,

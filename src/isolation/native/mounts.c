@@ -14,6 +14,7 @@ enum {
     TREE_CLONE = 1,
     TREE_RECURSIVE = 0x8000,
     MOVE_FROM_DESCRIPTOR = 4,
+    MOVE_TO_DESCRIPTOR = 0x40,
     ATTRIBUTE_READ_ONLY = 1,
     ATTRIBUTE_NO_SUID = 2,
     ATTRIBUTE_NO_DEVICES = 4,
@@ -23,17 +24,38 @@ struct mount_attributes {
     uint64_t set, clear, propagation, user_namespace;
 };
 
-int mount_copy(const char *path, enum mount_access access)
+static int copy_at(int folder, const char *path, enum mount_access access)
 {
-    struct mount_attributes attributes = {
-        .set = ATTRIBUTE_NO_SUID | (access == MOUNT_DEVICE ? 0 : ATTRIBUTE_NO_DEVICES) |
-               (access == MOUNT_WRITABLE ? 0 : ATTRIBUTE_READ_ONLY)};
+    static const uint64_t added[] = {
+        [MOUNT_READ_ONLY] = ATTRIBUTE_NO_DEVICES | ATTRIBUTE_READ_ONLY,
+        [MOUNT_DEVICE] = ATTRIBUTE_READ_ONLY,
+        [MOUNT_WRITABLE] = ATTRIBUTE_NO_DEVICES,
+        [MOUNT_AS_IT_IS] = 0,
+    };
+    struct mount_attributes attributes = {.set = ATTRIBUTE_NO_SUID | added[access]};
     AUTO(fd_drop)
-    int tree = (int)syscall(SYS_open_tree, AT_FDCWD, path, TREE_CLONE | TREE_RECURSIVE | O_CLOEXEC);
+    int tree = (int)syscall(SYS_open_tree, folder, path,
+                            (*path ? 0 : AT_EMPTY_PATH) | TREE_CLONE | TREE_RECURSIVE | O_CLOEXEC);
     if (tree < 0 || syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | TREE_RECURSIVE,
                             &attributes, sizeof attributes) < 0)
         return -1;
     return fd_take(&tree);
+}
+
+int mount_copy(const char *path, enum mount_access access)
+{
+    return copy_at(AT_FDCWD, path, access);
+}
+
+int mount_copy_of(int folder, enum mount_access access)
+{
+    return copy_at(folder, "", access);
+}
+
+int mount_attach_to(int tree, int target)
+{
+    return (int)syscall(SYS_move_mount, tree, "", target, "",
+                        MOVE_FROM_DESCRIPTOR | MOVE_TO_DESCRIPTOR);
 }
 
 int mount_attach(int tree, const char *path, struct error *err)
@@ -68,12 +90,19 @@ static const struct {
     {.source = GUEST_WORKSPACE "/workspace", .target = GUEST_WORKSPACE, .mode = 0755},
 };
 
-static int mount_scratch(unsigned size_mb, struct error *err)
+int mount_limited_memory(const char *path, unsigned size_mb, struct error *err)
 {
     char options[64];
     (void)snprintf(options, sizeof options, "size=%um,nr_inodes=%u", size_mb, 1024 + size_mb * 256);
-    if (mount("scratch", GUEST_WORKSPACE, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0)
+    if (mount("scratch", path, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0)
         return error_errno(err, "mount the scratch space");
+    return 0;
+}
+
+static int mount_scratch(unsigned size_mb, struct error *err)
+{
+    if (mount_limited_memory(GUEST_WORKSPACE, size_mb, err) < 0)
+        return error_result(err);
     for (size_t i = 0; i < COUNT(scratch_parts); i++)
         if (mkdir(scratch_parts[i].source, 0) < 0 ||
             chmod(scratch_parts[i].source, scratch_parts[i].mode) < 0 ||

@@ -1,10 +1,10 @@
+/* Starts the keeper, and through it a builder for each realm. */
 #include "isolation/native/native.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
-#include <signal.h>
+#include <pwd.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,167 +12,138 @@
 #include "base/memory.h"
 #include "base/timer.h"
 #include "isolation/native/builder.h"
-#include "isolation/native/identity.h"
 
 #define RESTART_DELAY_MS 200
 
-struct sandbox {
-    struct isolation *isolation; /* NULL once its builder is gone */
-    uint32_t slot;
-    uint32_t ticket;
-    bool released;
-    sandbox_measured *measured;
-    void *context;
-};
-
-static void send_about(struct sandbox *sandbox, enum order_type type)
+static void add_option(struct buffer *words, const char *option, const char *value)
 {
-    struct order order = {.type = type, .slot = sandbox->slot, .ticket = sandbox->ticket};
-    link_send(sandbox->isolation->builder, &order, (struct span){0}, (struct packet_fds){0});
+    buffer_add_entry(words, option);
+    buffer_add_entry(words, value);
 }
 
-static int sandbox_create(struct isolation *isolation, const struct sandbox_spec *spec,
-                          struct sandbox **out, int *stream, struct error *err)
+static void add_repeated(struct buffer *words, const char *option, struct span values)
 {
-    uint32_t slot = 0;
-    while (slot < MAX_SANDBOXES && isolation->sandboxes[slot])
-        slot++;
-    if (!isolation->up)
-        return error_set(err, EAGAIN, "the builder is not running");
-    if (slot == MAX_SANDBOXES)
-        return error_set(err, EAGAIN, "all %d sandbox slots are taken", MAX_SANDBOXES);
-    int pair[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_errno(err, "create a sandbox's socket");
-    (void)fd_set_nonblocking(pair[0]);
-
-    struct sandbox *sandbox = NEW(struct sandbox);
-    *sandbox = (struct sandbox){.isolation = isolation, .slot = slot};
-    isolation->sandboxes[slot] = sandbox;
-    struct order order = {.type = ORDER_BUILD,
-                          .slot = slot,
-                          .template_slot = native_template_slot(spec->template),
-                          .rehearse = spec->rehearse,
-                          .shape = spec->shape};
-    link_send(isolation->builder, &order, (struct span){0},
-              (struct packet_fds){.fd = {pair[1]}, .count = 1});
-    *out = sandbox;
-    *stream = pair[0];
-    return 0;
+    for (struct span value; span_split(&values, '\0', &value);)
+        add_option(words, option, value.data);
 }
 
-static void sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context)
+/* A builder's templates run third-party code, so even its words are not taken on trust. */
+static void on_notice(void *context, const struct notice *notice, int *fd)
 {
-    if (!sandbox->isolation)
-        return;
-    sandbox->ticket = ++sandbox->isolation->last_ticket;
-    sandbox->measured = done;
-    sandbox->context = context;
-    send_about(sandbox, ORDER_MEASURE);
-}
-
-static void sandbox_release(struct sandbox *sandbox)
-{
-    if (!sandbox->isolation) {
-        free(sandbox);
-        return;
-    }
-    sandbox->released = true;
-    send_about(sandbox, ORDER_DESTROY);
-}
-
-static void on_notice(void *context, const struct notice *notice)
-{
-    struct isolation *isolation = context;
-    struct sandbox *sandbox =
-        notice->slot < MAX_SANDBOXES ? isolation->sandboxes[notice->slot] : NULL;
-    if (notice->type == NOTICE_UP) {
-        isolation->up = isolation->was_ever_up = true;
-        isolation->events.up(isolation->events.context, &notice->traits);
+    struct realm *realm = context;
+    if (notice->type == NOTICE_UP && !realm->up) {
+        realm->up = realm->was_ever_up = true;
+        realm->events.up(realm->events.context, &notice->traits);
     } else if (notice->type == NOTICE_FAILED) {
-        isolation->failure = notice->error;
-    } else if (notice->type == NOTICE_USAGE && sandbox && !sandbox->released &&
-               sandbox->ticket == notice->ticket) {
-        sandbox->measured(sandbox->context, &notice->usage);
-    } else if (notice->type == NOTICE_FREED && sandbox && sandbox->released) {
-        isolation->sandboxes[notice->slot] = NULL;
-        free(sandbox);
+        (void)error_set(&realm->failure, notice->error.code, "%.*s",
+                        (int)sizeof notice->error.text - 1, notice->error.text);
+    } else {
+        native_sandbox_hear(realm, notice, fd);
     }
 }
 
-static void forget_builder(struct isolation *isolation)
+static void forget_builder(struct realm *realm)
 {
-    isolation->up = false;
-    link_drop(&isolation->builder);
-    for (size_t slot = 0; slot < MAX_SANDBOXES; slot++) {
-        struct sandbox *sandbox = isolation->sandboxes[slot];
-        isolation->sandboxes[slot] = NULL;
-        if (sandbox && sandbox->released)
-            free(sandbox);
-        else if (sandbox)
-            sandbox->isolation = NULL;
-    }
+    realm->up = false;
+    link_drop(&realm->builder);
+    native_sandbox_forget_all(realm);
 }
 
 static void on_builder_gone(void *context)
 {
-    struct isolation *isolation = context;
-    forget_builder(isolation);
+    struct realm *realm = context;
+    forget_builder(realm);
     /* A first start that fails will fail again: the host needs mending. */
-    if (isolation->was_ever_up)
-        timer_arm(isolation->restart, RESTART_DELAY_MS);
-    isolation->events.down(isolation->events.context, &isolation->failure, !isolation->was_ever_up);
+    if (realm->was_ever_up)
+        timer_arm(realm->restart, RESTART_DELAY_MS);
+    realm->events.down(realm->events.context, &realm->failure, !realm->was_ever_up);
 }
 
-static int start_builder(struct isolation *isolation, struct error *err)
+static int start_builder(struct realm *realm, struct error *err)
 {
     int pair[2];
     if (packet_pair(pair) < 0)
         return error_errno(err, "create the builder's socket");
     AUTO(fd_drop) int ours = pair[0];
     AUTO(packet_fds_drop) struct packet_fds theirs = {.fd = {pair[1]}, .count = 1};
-    if (packet_send(isolation->keeper_socket, &(struct order){.type = ORDER_START},
-                    sizeof(struct order), &theirs) < 0)
+    if (packet_send(realm->isolation->keeper_socket, realm->order.data, realm->order.size,
+                    &theirs) < 0)
         return error_errno(err, "reach the keeper");
-    (void)error_set(&isolation->failure, ESRCH, "the builder stopped");
-    isolation->builder = link_new(
-        isolation->loop, fd_take(&ours),
-        (struct link_events){.notice = on_notice, .closed = on_builder_gone, .context = isolation});
+    (void)error_set(&realm->failure, ESRCH, "the builder stopped");
+    realm->builder = link_new(
+        realm->isolation->loop, fd_take(&ours),
+        (struct link_events){.notice = on_notice, .closed = on_builder_gone, .context = realm});
     return 0;
 }
 
 static void on_restart(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-    struct isolation *isolation = context;
+    struct realm *realm = context;
     struct error err;
-    if (start_builder(isolation, &err) < 0)
-        isolation->events.down(isolation->events.context, &err, true);
+    if (start_builder(realm, &err) < 0)
+        realm->events.down(realm->events.context, &err, true);
 }
 
-static void add_repeated(struct buffer *words, const char *option, const struct buffer *values)
+static void realm_close(struct realm *realm)
 {
-    struct span rest = buffer_span(values);
-    for (struct span value; span_split(&rest, '\0', &value);) {
-        buffer_add_entry(words, option);
-        buffer_add_entry(words, value.data);
+    forget_builder(realm);
+    event_free(realm->restart);
+    buffer_drop(&realm->order);
+    realm->isolation->realm_count--;
+    free(realm);
+}
+
+static int realm_open(struct isolation *isolation, const struct realm_spec *spec,
+                      struct realm_events events, struct realm **out, struct error *err)
+{
+    if (isolation->realm_count == MAX_REALMS)
+        return error_set(err, EBUSY, "%d environments are in use already; try again shortly",
+                         MAX_REALMS);
+    struct realm *realm = NEW(struct realm);
+    *realm = (struct realm){.isolation = isolation, .events = events};
+    realm->restart = evtimer_new(isolation->loop, on_restart, realm);
+    isolation->realm_count++;
+    buffer_add(&realm->order, &(struct order){.type = ORDER_START}, sizeof(struct order));
+    add_repeated(&realm->order, OPTION_LAYER, spec->layers);
+    add_repeated(&realm->order, OPTION_HOST_PATH, spec->host_paths);
+    add_repeated(&realm->order, OPTION_FOLDER, spec->folders);
+    add_repeated(&realm->order, OPTION_WRITABLE_FOLDER, spec->writable_folders);
+    add_repeated(&realm->order, OPTION_NODE_MODULES, spec->node_modules);
+    if (spec->root_guests)
+        add_option(&realm->order, OPTION_ROOT_GUESTS, "yes");
+    if ((realm->order.size > MAX_COMMAND_SIZE
+             ? error_set(err, E2BIG, "the environment names too many folders")
+             : start_builder(realm, err)) < 0) {
+        realm_close(realm);
+        return error_result(err);
     }
+    *out = realm;
+    return 0;
+}
+
+static void write_keeper_command(const struct isolation_config *config, struct buffer *words)
+{
+    const struct passwd *account = getpwuid(geteuid());
+    buffer_printf(words, "%s/" BUILDER_PROGRAM "%c" ROLE_KEEPER "%c", config->programs, 0, 0);
+    add_option(words, OPTION_PROGRAMS, config->programs);
+    add_option(words, OPTION_DATA_DIR, config->data_dir ?: "");
+    add_option(words, OPTION_USER, account ? account->pw_name : "");
+    buffer_printf(words, OPTION_CGROUPS "%c%u%c", 0, config->cgroups, 0);
+    buffer_printf(words, OPTION_CPU_PERCENT "%c%.0f%c", 0, config->cpus * 100, 0);
+    add_repeated(words, OPTION_GRANT, config->host_paths);
+    add_repeated(words, OPTION_CA_FILE, config->ca_files);
 }
 
 static int spawn_keeper(struct isolation *isolation, const struct isolation_config *config,
                         struct error *err)
 {
     AUTO(buffer_drop) struct buffer words = {0};
-    buffer_printf(&words, "%s/" BUILDER_PROGRAM "%c" ROLE_KEEPER "%c", config->programs, 0, 0);
-    buffer_printf(&words, OPTION_PROGRAMS "%c%s%c", 0, config->programs, 0);
-    buffer_printf(&words, OPTION_CGROUPS "%c%u%c", 0, config->cgroups, 0);
-    buffer_printf(&words, OPTION_CPU_PERCENT "%c%.0f%c", 0, config->cpus * 100, 0);
-    add_repeated(&words, OPTION_HOST_PATH, &config->host_paths);
-    add_repeated(&words, OPTION_NODE_MODULES, &config->node_modules);
-
+    write_keeper_command(config, &words);
     int pair[2];
     if (packet_pair(pair) < 0)
         return error_errno(err, "create the keeper's socket");
     isolation->keeper_socket = pair[0];
+    (void)fd_set_nonblocking(pair[0]);
     AUTO(fd_drop) int theirs = pair[1];
     if (access(words.data, X_OK) < 0)
         return error_errno(err, "Hutch is not wholly built or installed: %s", words.data);
@@ -190,8 +161,6 @@ static int spawn_keeper(struct isolation *isolation, const struct isolation_conf
 
 static void native_close(struct isolation *isolation)
 {
-    forget_builder(isolation);
-    event_free(isolation->restart);
     fd_drop(&isolation->keeper_socket);
     if (isolation->keeper > 0)
         (void)TEMP_FAILURE_RETRY(waitpid(isolation->keeper, NULL, 0));
@@ -199,14 +168,12 @@ static void native_close(struct isolation *isolation)
 }
 
 static int native_open(struct event_base *loop, const struct isolation_config *config,
-                       struct isolation_events events, struct isolation **out, struct error *err)
+                       struct isolation **out, struct error *err)
 {
     struct isolation *isolation = NEW(struct isolation);
     isolation->loop = loop;
-    isolation->events = events;
     isolation->keeper_socket = -1;
-    isolation->restart = evtimer_new(loop, on_restart, isolation);
-    if (spawn_keeper(isolation, config, err) < 0 || start_builder(isolation, err) < 0) {
+    if (spawn_keeper(isolation, config, err) < 0) {
         native_close(isolation);
         return error_result(err);
     }
@@ -219,9 +186,14 @@ const struct isolation_class native_isolation = {
     .open = native_open,
     .close = native_close,
     .shed_privileges = host_ids_shed_root,
+    .unprivileged_id = host_ids_server,
+    .realm_open = realm_open,
+    .realm_close = realm_close,
     .template_start = native_template_start,
     .template_release = native_template_release,
-    .sandbox_create = sandbox_create,
-    .sandbox_measure = sandbox_measure,
-    .sandbox_release = sandbox_release,
+    .sandbox_create = native_sandbox_create,
+    .sandbox_measure = native_sandbox_measure,
+    .sandbox_open_socket = native_sandbox_open_socket,
+    .sandbox_cancel_socket = native_sandbox_cancel_socket,
+    .sandbox_release = native_sandbox_release,
 };

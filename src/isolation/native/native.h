@@ -1,24 +1,42 @@
-/* The server's side of native isolation, shared by native.c and native_template.c. */
+/* The server's side of native isolation: native.c, native_sandbox.c and native_template.c. */
 #pragma once
 
 #include "isolation/native/link.h"
 
 struct isolation {
     struct event_base *loop;
-    struct isolation_events events;
     pid_t keeper;
     int keeper_socket;
+    unsigned realm_count;
+    uint32_t last_ticket;
+    struct sandbox *sandboxes[MAX_SANDBOXES]; /* of all realms, since a slot picks a host uid */
+};
+
+struct realm {
+    struct isolation *isolation;
+    struct realm_events events;
+    struct buffer order;  /* for the keeper, whenever a builder is needed */
     struct link *builder; /* NULL while there is none */
     struct event *restart;
     bool was_ever_up;
     bool up;
     struct error failure; /* the builder's last words */
-    uint32_t last_ticket;
-    struct sandbox *sandboxes[MAX_SANDBOXES];
     struct template *templates[MAX_TEMPLATES];
 };
 
+int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
+                          struct sandbox **out, int *stream, struct error *err);
+void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context);
+struct socket_order *native_sandbox_open_socket(struct sandbox *sandbox, struct socket_spec spec,
+                                                socket_opened *done, void *context);
+void native_sandbox_cancel_socket(struct socket_order *order);
+void native_sandbox_release(struct sandbox *sandbox);
+/* A notice about one of the realm's sandboxes. */
+void native_sandbox_hear(struct realm *realm, const struct notice *notice, int *fd);
+/* Once the realm's builder is gone. */
+void native_sandbox_forget_all(struct realm *realm);
+
 uint32_t native_template_slot(const struct template *template);
-int native_template_start(struct isolation *isolation, struct span arguments, struct span variables,
+int native_template_start(struct realm *realm, struct span arguments, struct span variables,
                           struct template_events events, struct template **out, struct error *err);
 void native_template_release(struct template *template);

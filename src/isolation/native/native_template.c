@@ -19,7 +19,7 @@ struct pipe_reader {
 
 struct template
 {
-    struct isolation *isolation;
+    struct realm *realm;
     uint32_t slot;
     struct template_events events;
     struct pipe_reader output;
@@ -96,23 +96,22 @@ static int start_reading(struct template *template, struct pipe_reader *reader,
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     fds->fd[fds->count++] = ends[1];
-    reader->event =
-        event_new(template->isolation->loop, ends[0], EV_READ | EV_PERSIST, callback, template);
+    reader->event = event_new(template->realm->isolation->loop, ends[0], EV_READ | EV_PERSIST,
+                              callback, template);
     return event_add(reader->event, NULL);
 }
 
-int native_template_start(struct isolation *isolation, struct span arguments, struct span variables,
+int native_template_start(struct realm *realm, struct span arguments, struct span variables,
                           struct template_events events, struct template **out, struct error *err)
 {
     uint32_t slot = 0;
-    while (slot < MAX_TEMPLATES && isolation->templates[slot])
+    while (slot < MAX_TEMPLATES && realm->templates[slot])
         slot++;
-    if (!isolation->up || slot == MAX_TEMPLATES ||
-        arguments.size + variables.size > MAX_COMMAND_SIZE)
+    if (!realm->up || slot == MAX_TEMPLATES || arguments.size + variables.size > MAX_COMMAND_SIZE)
         return error_set(err, EAGAIN, "the builder cannot take another template");
     struct template *template = NEW(struct template);
-    *template = (struct template){.isolation = isolation, .slot = slot, .events = events};
-    isolation->templates[slot] = template;
+    *template = (struct template){.realm = realm, .slot = slot, .events = events};
+    realm->templates[slot] = template;
 
     struct packet_fds fds = {0};
     if (start_reading(template, &template->output, on_output, &fds) < 0 ||
@@ -128,19 +127,19 @@ int native_template_start(struct isolation *isolation, struct span arguments, st
     struct order order = {.type = ORDER_START_TEMPLATE,
                           .template_slot = slot,
                           .arguments_size = (uint32_t)arguments.size};
-    link_send(isolation->builder, &order, buffer_span(&command), fds);
+    link_send(realm->builder, &order, buffer_span(&command), fds);
     *out = template;
     return 0;
 }
 
 void native_template_release(struct template *template)
 {
-    struct isolation *isolation = template->isolation;
-    if (isolation->up)
-        link_send(isolation->builder,
+    struct realm *realm = template->realm;
+    if (realm->up)
+        link_send(realm->builder,
                   &(struct order){.type = ORDER_STOP_TEMPLATE, .template_slot = template->slot},
                   (struct span){0}, (struct packet_fds){0});
-    isolation->templates[template->slot] = NULL;
+    realm->templates[template->slot] = NULL;
     stop_reading(&template->output);
     stop_reading(&template->modules);
     buffer_drop(&template->output.text);

@@ -1,7 +1,11 @@
 #include "isolation/native/options.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
 
 const char *builder_options_next(char ***cursor, const char *option)
 {
@@ -14,7 +18,7 @@ const char *builder_options_next(char ***cursor, const char *option)
     return NULL;
 }
 
-static const char *first_value(char **words, const char *option)
+const char *builder_options_first(char **words, const char *option)
 {
     const char *value = builder_options_next(&words, option);
     return value ? value : "";
@@ -24,8 +28,24 @@ struct builder_options builder_options_read(char **words)
 {
     return (struct builder_options){
         .words = words,
-        .programs = first_value(words, OPTION_PROGRAMS),
-        .cgroups = (enum cgroup_policy)strtoul(first_value(words, OPTION_CGROUPS), NULL, 10),
-        .cpu_percent = (unsigned)strtoul(first_value(words, OPTION_CPU_PERCENT), NULL, 10),
+        .programs = builder_options_first(words, OPTION_PROGRAMS),
+        .data_dir = builder_options_first(words, OPTION_DATA_DIR),
+        .user = builder_options_first(words, OPTION_USER),
+        .cgroups =
+            (enum cgroup_policy)strtoul(builder_options_first(words, OPTION_CGROUPS), NULL, 10),
+        .cpu_percent =
+            (unsigned)strtoul(builder_options_first(words, OPTION_CPU_PERCENT), NULL, 10),
     };
+}
+
+int builder_options_open_in_store(const struct builder_options *options, const char *path)
+{
+    /* Without dots, the path cannot come back to the store itself. */
+    if (!*options->data_dir || !*path || strchr(path, '.')) {
+        errno = EINVAL;
+        return -1;
+    }
+    AUTO(string_drop) char *store_path = string_format("%s/" STORE_FOLDER, options->data_dir);
+    AUTO(fd_drop) int store = open(store_path, O_PATH | O_CLOEXEC);
+    return store < 0 ? -1 : file_open_beneath(store, path, O_PATH | O_DIRECTORY);
 }

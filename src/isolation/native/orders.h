@@ -3,9 +3,9 @@
  *
  *   server
  *     | START
- *   keeper     keeps the host's credentials; owns Hutch's cgroup; restarts the builder
+ *   keeper     keeps the host's credentials; owns Hutch's cgroup; starts builders
  *     | clone
- *   builder    process 1 of the outer namespaces; takes the server's other orders
+ *   builder    process 1 of one realm's outer namespaces; takes the server's other orders
  *     | clone                          | fork, exec
  *   init  -------- fork order -------> template
  */
@@ -29,16 +29,17 @@
 #define TEMPLATE_READY_FD 62
 
 enum order_type {
-    ORDER_START, /* to the keeper; carries the builder's socket */
+    ORDER_START, /* to the keeper; carries the builder's socket, and the realm's options follow */
     ORDER_BUILD, /* carries init's end of the guest stream */
     ORDER_MEASURE,
     ORDER_DESTROY,
+    ORDER_OPEN_SOCKET,
     ORDER_START_TEMPLATE, /* carries two pipes: for its output, and for its list of modules */
     ORDER_STOP_TEMPLATE,
     ORDER_TYPE_COUNT
 };
 
-#define MAX_COMMAND_SIZE (16 * KIB)
+#define MAX_COMMAND_SIZE (32 * KIB)
 
 /* For ORDER_START_TEMPLATE, the arguments and then the variables follow. */
 struct order {
@@ -47,11 +48,19 @@ struct order {
     uint32_t template_slot;
     uint32_t ticket; /* echoed in the answer */
     uint32_t rehearse;
+    uint32_t as_root;
     uint32_t arguments_size;
     struct sandbox_shape shape;
+    struct socket_spec socket;
 };
 
-enum notice_type { NOTICE_UP, NOTICE_FAILED, NOTICE_USAGE, NOTICE_FREED };
+enum notice_type {
+    NOTICE_UP,
+    NOTICE_FAILED,
+    NOTICE_USAGE,
+    NOTICE_SOCKET, /* carries the socket, or else has an error */
+    NOTICE_FREED,
+};
 
 struct notice {
     uint32_t type;
@@ -68,6 +77,8 @@ struct notice {
 struct confinement {
     struct sandbox_shape shape;
     bool hard_limits; /* cgroups are in force */
+    bool as_root;
+    bool single_uid; /* so that a root guest has nobody to give a file to */
     int landlock_abi;
 };
 
@@ -77,9 +88,19 @@ struct fork_order {
     bool rehearse;
 };
 
-/* The options that the server gives the keeper, which passes them on to the builder. */
+/* The keeper's command line. It passes them on to each builder, before the realm's. */
 #define OPTION_PROGRAMS "--programs"
-#define OPTION_HOST_PATH "--host-path"
-#define OPTION_NODE_MODULES "--node-modules"
+#define OPTION_DATA_DIR "--data-dir"
+#define OPTION_GRANT "--grant"
+#define OPTION_CA_FILE "--ca-file"
+#define OPTION_USER "--user"
 #define OPTION_CGROUPS "--cgroups"
 #define OPTION_CPU_PERCENT "--cpu-percent"
+
+/* A realm's. The keeper checks these, since the server that sends them faces the network. */
+#define OPTION_LAYER "--layer"
+#define OPTION_HOST_PATH "--host-path"
+#define OPTION_FOLDER "--folder"
+#define OPTION_WRITABLE_FOLDER "--writable-folder"
+#define OPTION_NODE_MODULES "--node-modules"
+#define OPTION_ROOT_GUESTS "--root-guests"

@@ -69,14 +69,14 @@ static const char guest_calls[] =
 
 /* For the builder and templates only. */
 static const char set_up_calls[] =
-    "mount mount_setattr move_mount open_tree sethostname setns unshare";
+    "mount mount_setattr move_mount open_tree pivot_root sethostname setns umount2 unshare";
 
 /* These hold memory that no process's size shows, so they are allowed only under a cgroup. */
 static const char hidden_memory_calls[] = "memfd_create shmget shmat shmctl shmdt";
 
 /* Refused like the rest, but with the errno that programs expect without privilege. */
 static const char privileged_calls[] =
-    "acct chroot clock_settime reboot setdomainname settimeofday swapoff swapon umount2";
+    "acct chroot clock_settime reboot setdomainname settimeofday swapoff swapon";
 
 /* CLONE_PARENT would give the template a child that it never reaps, so the sandbox could not die.
  */
@@ -114,6 +114,8 @@ static const struct {
     {.family = AF_INET6, .type = SOCK_STREAM, .protocol = IPPROTO_TCP},
     {.family = AF_INET6, .type = SOCK_DGRAM, .protocol = 0},
     {.family = AF_INET6, .type = SOCK_DGRAM, .protocol = IPPROTO_UDP},
+    /* For the builder only; see isolation/sockets.h. */
+    {.family = AF_INET, .type = SOCK_RAW, .protocol = IPPROTO_TCP},
     /* The C library lists network interfaces through it. */
     {.family = AF_NETLINK, .type = ANY, .protocol = NETLINK_ROUTE},
 };
@@ -191,6 +193,10 @@ static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_abse
 {
     scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, architecture);
     add_calls(filter, SCMP_ACT_ERRNO(EPERM), set_up_calls);
+    require(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(socket), 2,
+                             SCMP_A0(SCMP_CMP_EQ, AF_INET),
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, 0xF, SOCK_RAW)),
+            "socket");
     if (also_absent)
         add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), also_absent);
     for (size_t i = 0; i < COUNT(refused_clone_flags); i++)
@@ -213,6 +219,14 @@ static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_abse
                              SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE),
                              SCMP_A2(SCMP_CMP_NE, 0)),
             "prlimit64");
+    return filter;
+}
+
+/* With one uid every other owner is invalid, and installers stop at the first such error. */
+static scmp_filter_ctx single_uid_filter(uint32_t architecture)
+{
+    scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, architecture);
+    add_calls(filter, SCMP_ACT_ERRNO(0), "chown fchown fchownat lchown");
     return filter;
 }
 
@@ -243,5 +257,6 @@ int main(int count, char **arguments)
     print_filter("outer_filter", outer_filter(architecture));
     print_filter("inner_filter", inner_filter(architecture, NULL));
     print_filter("inner_filter_for_soft_limits", inner_filter(architecture, hidden_memory_calls));
+    print_filter("single_uid_filter", single_uid_filter(architecture));
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -49,7 +49,8 @@ static void complain_at_door(int door, const struct error *err)
     (void)packet_send(door, &message, sizeof message, NULL);
 }
 
-static int enter_sandbox(const struct packet_fds *fds, struct error *err)
+static int enter_sandbox(const struct fork_order *order, const struct packet_fds *fds,
+                         struct error *err)
 {
     if (lockdown_enter_cgroups(fds->fd + ORDER_FIRST_CGROUP, fds->count - ORDER_FIRST_CGROUP, err) <
         0)
@@ -57,7 +58,7 @@ static int enter_sandbox(const struct packet_fds *fds, struct error *err)
     if (setns(fds->fd[ORDER_PIDFD], CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
                                         CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
         return error_errno(err, "join the sandbox's namespaces");
-    return lockdown_become_guest(err);
+    return lockdown_become_guest(&order->confinement, err);
 }
 
 /* Leaves the fork its new streams and the door; ours are then init's ends, above the door. */
@@ -90,7 +91,7 @@ static void settle_fork(const struct fork_server *server, const struct fork_orde
     AUTO(packet_fds_drop) struct packet_fds ours = {0};
     AUTO(fd_drop) int door = fds->fd[ORDER_DOOR];
     struct error err;
-    if (enter_sandbox(fds, &err) < 0 || replace_streams(&door, &ours, &err) < 0 ||
+    if (enter_sandbox(order, fds, &err) < 0 || replace_streams(&door, &ours, &err) < 0 ||
         inheritance_renew(&server->inheritance, &err) < 0 ||
         lockdown_finish(&order->confinement, &err) < 0 ||
         (server->method->resume && server->method->resume(&err) < 0)) {

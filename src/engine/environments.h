@@ -1,0 +1,44 @@
+/* The environments that there are, and a supply of sandboxes for each that is in use. */
+#pragma once
+
+#include "engine/supply.h"
+
+#define MAX_ENVIRONMENTS 4096
+
+struct environments {
+    /* Set by the owner. */
+    struct environment_sources sources;
+    struct supply_terms terms;
+
+    struct record *records; /* by name; the default is always among them */
+    size_t record_count;
+    struct buffer unreadable; /* files that may be records; while there are any, nothing is swept */
+    TAILQ_HEAD(, supply) supplies;
+};
+
+/* Reads the records, for the first time or again. */
+void environments_load(struct environments *all);
+void environments_drop(struct environments *all);
+
+/* Valid until the next change. Fails with ENOENT, in words that list the choices. */
+int environments_find(const struct environments *all, const char *name, const struct record **out,
+                      struct error *err);
+
+/* Takes over a record that has been stored. Whoever holds the old one's supply may go on using it.
+ */
+void environments_put(struct environments *all, struct record *record);
+void environments_remove(struct environments *all, const char *name);
+
+/* The environment's supply, or NULL if it has none at present. */
+struct supply *environments_current(const struct environments *all, const char *name);
+/* The same, but starts one if need be. It lasts while it is held. */
+struct supply *environments_supply(struct environments *all, const char *name, struct error *err);
+/* A supply of its own for a job, which takes over the environment. It comes held. */
+struct supply *environments_open_private(struct environments *all, struct environment *environment,
+                                         struct error *err);
+/* Closes the supplies that nobody holds and that are replaced, broken or long idle. */
+void environments_tidy(struct environments *all);
+
+/* Lists what records and running sandboxes need from that shelf. */
+void environments_list_needs(const struct environments *all, enum shelf shelf,
+                             struct buffer *names);

@@ -1,0 +1,76 @@
+/*
+ * The folders of the store, in the data folder.
+ *
+ *   environments/NAME.json   a record; replacing it is what commits a change
+ *   layers/DIGEST/           a layer of an image, unpacked
+ *   packages/ID/content/     one language's packages; never changed
+ *   drafts/ID/content/       being filled by a job, or waiting to be deleted
+ *   uploads/ID               an image's archive, waiting for its job
+ *
+ * The server only ever makes and renames these. What is inside them came from a guest, and only
+ * sandboxes read or delete it.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "engine/record.h"
+
+#define DRAFT_CONTENT "content"
+/* No job or upload may leave the disk with less. */
+#define FREE_SPACE_FLOOR (256 * MIB)
+
+enum shelf {
+    SHELF_ENVIRONMENTS,
+    SHELF_LAYERS,
+    SHELF_PACKAGES,
+    SHELF_DRAFTS,
+    SHELF_UPLOADS,
+    SHELF_COUNT
+};
+
+extern const char *const shelf_names[SHELF_COUNT];
+
+enum store_use {
+    STORE_READ,  /* if there is one */
+    STORE_WRITE, /* shared with other commands, but with no server */
+    STORE_SERVE, /* the caller has claimed the data folder */
+};
+
+/* Every descriptor is -1 where there is no store. */
+struct store {
+    enum store_use use;
+    int data_dir;
+    int folder;
+    int interpreters;
+    int shelves[SHELF_COUNT];
+};
+
+/* owner is whom the process will become, or -1. data_dir may be NULL. The caller drops it. */
+int store_open(struct store *store, const char *data_dir, enum store_use use, uid_t owner,
+               struct error *err);
+void store_drop(struct store *store);
+/* Opens INTERPRETERS_FOLDER, making it and the data folder if need be. */
+int store_open_interpreters(const char *data_dir, struct error *err);
+
+/* Blocks until no other command is changing the store, and keeps it so until store_drop. */
+int store_lock(const struct store *store, struct error *err);
+
+int store_read_record(const struct store *store, const char *file, struct record *out,
+                      struct error *err);
+/* These two block on the disk. */
+int store_write_record(const struct store *store, const struct record *record, struct error *err);
+int store_delete_record(const struct store *store, const char *name, struct error *err);
+
+/* Returns its id, or NULL. */
+char *store_make_draft(const struct store *store, struct error *err);
+bool store_has(const struct store *store, enum shelf shelf, const char *path);
+
+/*
+ * Moves to the drafts whatever is on that shelf and not in the list, and returns how many. Nothing
+ * moves while another command may be running something from the store: that is EBUSY.
+ */
+int store_discard_unlisted(const struct store *store, enum shelf shelf, struct span kept,
+                           struct error *err);
+
+uint64_t store_free_bytes(const struct store *store);

@@ -1,0 +1,149 @@
+/* The server's record of each sandbox, and its orders to the builder about them. */
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "isolation/native/native.h"
+
+struct socket_order {
+    LIST_ENTRY(socket_order) entry;
+    uint32_t ticket;
+    socket_opened *done;
+    void *context;
+};
+
+struct sandbox {
+    struct realm *realm; /* NULL once its builder is gone */
+    uint32_t slot;
+    bool released;
+    uint32_t measuring_ticket;
+    sandbox_measured *measured;
+    void *context;
+    LIST_HEAD(, socket_order) socket_orders;
+};
+
+/* Returns the ticket that the answer will carry. */
+static uint32_t send_about(struct sandbox *sandbox, struct order order)
+{
+    if (!sandbox->realm)
+        return 0;
+    order.slot = sandbox->slot;
+    order.ticket = ++sandbox->realm->isolation->last_ticket;
+    link_send(sandbox->realm->builder, &order, (struct span){0}, (struct packet_fds){0});
+    return order.ticket;
+}
+
+int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
+                          struct sandbox **out, int *stream, struct error *err)
+{
+    struct sandbox **sandboxes = realm->isolation->sandboxes;
+    uint32_t slot = 0;
+    while (slot < MAX_SANDBOXES && sandboxes[slot])
+        slot++;
+    if (!realm->up)
+        return error_set(err, EAGAIN, "the builder is not running");
+    if (slot == MAX_SANDBOXES)
+        return error_set(err, EAGAIN, "all %d sandbox slots are taken", MAX_SANDBOXES);
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_errno(err, "create a sandbox's socket");
+    (void)fd_set_nonblocking(pair[0]);
+
+    *out = sandboxes[slot] = NEW(struct sandbox);
+    **out = (struct sandbox){.realm = realm, .slot = slot};
+    struct order order = {.type = ORDER_BUILD,
+                          .slot = slot,
+                          .template_slot = native_template_slot(spec->template),
+                          .rehearse = spec->rehearse,
+                          .as_root = spec->as_root,
+                          .shape = spec->shape};
+    link_send(realm->builder, &order, (struct span){0},
+              (struct packet_fds){.fd = {pair[1]}, .count = 1});
+    *stream = pair[0];
+    return 0;
+}
+
+void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context)
+{
+    sandbox->measured = done;
+    sandbox->context = context;
+    sandbox->measuring_ticket = send_about(sandbox, (struct order){.type = ORDER_MEASURE});
+}
+
+struct socket_order *native_sandbox_open_socket(struct sandbox *sandbox, struct socket_spec spec,
+                                                socket_opened *done, void *context)
+{
+    struct socket_order *order = NEW(struct socket_order);
+    *order = (struct socket_order){.done = done, .context = context};
+    order->ticket = send_about(sandbox, (struct order){.type = ORDER_OPEN_SOCKET, .socket = spec});
+    LIST_INSERT_HEAD(&sandbox->socket_orders, order, entry);
+    return order;
+}
+
+void native_sandbox_cancel_socket(struct socket_order *order)
+{
+    LIST_REMOVE(order, entry);
+    free(order);
+}
+
+void native_sandbox_release(struct sandbox *sandbox)
+{
+    for (struct socket_order *next, *order = LIST_FIRST(&sandbox->socket_orders); order;
+         order = next) {
+        next = LIST_NEXT(order, entry);
+        free(order);
+    }
+    sandbox->released = true;
+    if (sandbox->realm)
+        (void)send_about(sandbox, (struct order){.type = ORDER_DESTROY});
+    else
+        free(sandbox);
+}
+
+static void deliver_socket(struct sandbox *sandbox, const struct notice *notice, int *fd)
+{
+    struct socket_order *order = LIST_FIRST(&sandbox->socket_orders);
+    while (order && order->ticket != notice->ticket)
+        order = LIST_NEXT(order, entry);
+    if (!order)
+        return;
+    struct socket_order answered = *order;
+    native_sandbox_cancel_socket(order);
+    answered.done(answered.context, *fd >= 0                 ? fd_take(fd)
+                                    : notice->error.code > 0 ? -notice->error.code
+                                                             : -EMFILE);
+}
+
+void native_sandbox_hear(struct realm *realm, const struct notice *notice, int *fd)
+{
+    struct sandbox **sandboxes = realm->isolation->sandboxes;
+    struct sandbox *sandbox = notice->slot < MAX_SANDBOXES ? sandboxes[notice->slot] : NULL;
+    if (!sandbox || sandbox->realm != realm)
+        return;
+    if (sandbox->released && notice->type == NOTICE_FREED) {
+        sandboxes[notice->slot] = NULL;
+        free(sandbox);
+    } else if (!sandbox->released && notice->type == NOTICE_SOCKET) {
+        deliver_socket(sandbox, notice, fd);
+    } else if (!sandbox->released && notice->type == NOTICE_USAGE && sandbox->measured &&
+               sandbox->measuring_ticket == notice->ticket) {
+        sandbox_measured *done = sandbox->measured;
+        sandbox->measured = NULL;
+        done(sandbox->context, &notice->usage);
+    }
+}
+
+void native_sandbox_forget_all(struct realm *realm)
+{
+    for (size_t slot = 0; slot < MAX_SANDBOXES; slot++) {
+        struct sandbox *sandbox = realm->isolation->sandboxes[slot];
+        if (!sandbox || sandbox->realm != realm)
+            continue;
+        realm->isolation->sandboxes[slot] = NULL;
+        sandbox->realm = NULL;
+        if (sandbox->released)
+            free(sandbox);
+    }
+}
