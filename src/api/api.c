@@ -41,13 +41,31 @@ static const char *method_of(const struct http_request *request)
     return strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
 }
 
+/* Whether the path fits the pattern. If so, *value is the segment that stood for {name}. */
+static bool match_path(const char *pattern, struct span path, const char *name, struct span *value)
+{
+    if (span_ends_with_any_case(path, "/"))
+        return span_is(path, pattern);
+    struct span rest = span_of(pattern);
+    for (struct span wanted, given; span_split(&rest, '/', &wanted);) {
+        bool is_variable = span_starts_with(wanted, "{");
+        if (!span_split(&path, '/', &given) ||
+            (is_variable ? given.size == 0 : !span_equals(wanted, given)))
+            return false;
+        if (is_variable && name && span_is((struct span){wanted.data + 1, wanted.size - 2}, name))
+            *value = given;
+    }
+    return path.size == 0;
+}
+
 /* Prefers a row with the request's method, so that any other means 405. */
 static const struct route *find_route(struct span path, const char *method)
 {
     const struct route *found = NULL;
     for (size_t i = 0; i < COUNT(route_tables); i++)
         for (const struct route *route = route_tables[i]; route->path; route++)
-            if (span_is(path, route->path) && (!found || strcmp(route->method, method) == 0))
+            if (match_path(route->path, path, NULL, NULL) &&
+                (!found || strcmp(route->method, method) == 0))
                 found = route;
     return found;
 }
@@ -55,6 +73,13 @@ static const struct route *find_route(struct span path, const char *method)
 static const struct route *route_of(const struct http_request *request)
 {
     return find_route(span_of(http_path(request)), method_of(request));
+}
+
+struct span api_path_value(const struct http_request *request, const char *name)
+{
+    struct span value = {0};
+    (void)match_path(route_of(request)->path, span_of(http_path(request)), name, &value);
+    return value;
 }
 
 static void refuse(struct http_request *request, unsigned status, const char *code,
@@ -129,7 +154,7 @@ static void refuse_unknown(struct http_request *request)
     const struct route *unslashed = span_ends_with_any_case(path, "/")
                                         ? find_route((struct span){path.data, path.size - 1}, "")
                                         : NULL;
-    if (unslashed) {
+    if (unslashed && !strchr(unslashed->path, '{')) {
         http_add_header(request, "Location", unslashed->path);
         refuse(request, 307, "moved", "leave out the last slash");
     } else {

@@ -44,7 +44,7 @@ enum access {
 
 struct route {
     const char *method;
-    const char *path; /* NULL ends a table */
+    const char *path; /* a segment may be {name}; NULL ends a table */
     enum access access;
     bool any_host; /* health checks come under names that we cannot know */
     bool takes_body;
@@ -58,6 +58,8 @@ struct route {
 extern const struct route native_routes[];
 extern const struct route ragflow_routes[];
 
+/* The segment, percent-decoded, that stands for {name} in the path of the request's route. */
+struct span api_path_value(const struct http_request *request, const char *name);
 /* Takes over the body. */
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body);
 /* Empty, with NULL data, unless the Authorization header has the scheme Bearer. */
