@@ -111,7 +111,7 @@ function publish() {
   }
   // node-gyp writes all of npm's settings into this file, which only its build reads.
   for (const { path } of listPackages()) fs.rmSync(`${path}/build/config.gypi`, { force: true });
-  makeReadable(TARGET);
+  for (const name of fs.readdirSync(TARGET)) makeReadable(`${TARGET}/${name}`);
 }
 
 /**

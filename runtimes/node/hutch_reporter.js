@@ -1,6 +1,8 @@
 /** Tells init the result or the error, by the time the process ends. */
 "use strict";
 
+const { existsSync } = require("node:fs");
+const { createRequire } = require("node:module");
 const { inspect, types } = require("node:util");
 const { FRAME_ERROR, FRAME_RESULT } = require("./hutch_channel.js");
 const { UnserializableError } = require("./hutch_result.js");
@@ -121,7 +123,19 @@ function describe(error) {
     message: String(error.message),
     traceback: `${error.stack}\n`,
     errno: typeof code === "string" && /^E[A-Z0-9]+$/.test(code) ? code : null,
+    package_is_present: code === "MODULE_NOT_FOUND" && isPackagePresent(String(error.message)),
   };
+}
+
+/**
+ * Node's words are the same whether a package is missing, or only a file within it.
+ * @param {string} message
+ */
+function isPackagePresent(message) {
+  const name = /^Cannot find module '((?:@[^/']+\/)?[^/']+)\//.exec(message)?.[1];
+  if (!name) return false;
+  const folders = createRequire("/workspace/").resolve.paths(name);
+  return folders === null || folders.some((folder) => existsSync(`${folder}/${name}`));
 }
 
 module.exports = { Reporter, RunError };

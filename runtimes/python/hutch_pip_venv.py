@@ -101,7 +101,6 @@ def replace_file(name: str, text: str) -> None:
 
 def publish() -> None:
     """Later guests are other users. They get plain files, folders and links, all readable."""
-    os.chmod(TARGET, 0o755)
     for folder, folders, files in os.walk(TARGET):
         for name in folders + files:
             path = f"{folder}/{name}"

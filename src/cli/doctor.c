@@ -156,12 +156,12 @@ static const struct {
      .missing_packages = "from importlib.util import find_spec\nnames = 'numpy pandas matplotlib "
                          "requests'.split()\n"
                          "print(*[name for name in names if not find_spec(name)])",
-     .installer = "pip install"},
+     .installer = "hutch env add default"},
     {.language = LANGUAGE_JAVASCRIPT,
      .version = "console.log(process.versions.node)",
      .missing_packages =
          "const name = 'axios'\ntry { require.resolve(name) } catch { console.log(name) }",
-     .installer = "npm install -g"},
+     .installer = "hutch env add default --npm"},
 };
 
 static void check_interpreter(struct doctor *doctor, size_t index)
@@ -198,8 +198,8 @@ static void check_interpreter(struct doctor *doctor, size_t index)
         missing.size > 0) {
         AUTO(string_drop) char *absent = string_format("%s lacks %s", name, missing.data);
         AUTO(string_drop)
-        char *fix = string_format("Run `make run`, or `%s %s`.",
-                                  interpreter_checks[index].installer, missing.data);
+        char *fix =
+            string_format("Run `%s %s`.", interpreter_checks[index].installer, missing.data);
         report(doctor, WEAKER, "packages", absent, fix);
     }
 }

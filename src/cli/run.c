@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "cli/remote.h"
 #include "cli/run_request.h"
+#include "engine/advice.h"
 
 struct terminal {
     bool mid_line; /* on stdout */
@@ -106,6 +107,9 @@ static void describe(const struct invocation *invocation, struct span reply,
     if (span_ends_with_any_case(buffer_span(&type), "_limit") ||
         span_list_has(span_of("timeout invalid_result sandbox_lost"), ' ', buffer_span(&type)))
         log_error("%s: %s", type.data, buffer_text(&message));
+    struct span advice = advice_in(buffer_span(&message));
+    if (advice.size > 0)
+        log_info("%s", advice.data);
 
     struct span artifacts = list_in(reply, "artifacts");
     struct span skipped = list_in(reply, "skipped_artifacts");

@@ -5,7 +5,9 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "engine/advice.h"
 #include "engine/outputs.h"
+#include "engine/record.h"
 
 #define KILLED (128 + SIGKILL)
 #define MAX_ERROR_REPORT MIB
@@ -159,6 +161,9 @@ static void explain_exit(struct transcript *transcript, const struct sandbox_usa
     else if (!has_exception)
         run_result_fail(result, RUN_ERROR, "nonzero_exit", "the program exited with code %d",
                         result->exit_code);
+    else if (!span_is(json_get(report, "package_is_present"), "true"))
+        advice_add(result, transcript->request->language,
+                   transcript->request->environment ?: DEFAULT_ENVIRONMENT);
 }
 
 static void accept_value(struct transcript *transcript)

@@ -4,6 +4,7 @@
 #include "api/ragflow/python_literal.h"
 #include "api/ragflow/ragflow.h"
 #include "base/json.h"
+#include "engine/advice.h"
 #include "engine/run.h"
 
 /* RAGFlow sees a failure only in a reply with stderr and nothing else, whatever its status says. */
@@ -67,8 +68,16 @@ static void write_program_error(struct buffer *out, const struct run_result *res
 {
     struct outcome outcome = {.exit_code = result->exit_code ?: 1,
                               .err = buffer_span(&result->err)};
-    if (span_trim(outcome.err).size == 0)
+    AUTO(buffer_drop) struct buffer advised = {0};
+    struct span advice = advice_in(buffer_span(&result->error_message));
+    if (span_trim(outcome.err).size == 0) {
         outcome.err = buffer_span(&result->error_message);
+    } else if (advice.size > 0) {
+        buffer_add_span(&advised, outcome.err);
+        buffer_printf(&advised, "%s%s\n", advised.data[advised.size - 1] == '\n' ? "" : "\n",
+                      advice.data);
+        outcome.err = buffer_span(&advised);
+    }
     if (span_trim(outcome.err).size == 0)
         outcome.err = span_of("the program failed without a message");
     if (span_contains(outcome.err, "Permission denied") ||
