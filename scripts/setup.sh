@@ -62,6 +62,10 @@ list_needs() {
         need "has ip" "iproute2" ""
         need "has setpriv" "util-linux" ""
         need "has curl" "curl" "curl"
+        need "has_guest_modules httpx psycopg2 websockets" \
+            "python3-httpx python3-psycopg2 python3-websockets" "httpx psycopg2 websockets"
+        need "has git" "git" "git"
+        need "has_postgres" "postgresql" "postgresql"
     fi
     if wanted lint; then
         # Debian 12's version, since each release formats a little differently.
@@ -94,6 +98,12 @@ has_axios() {
 }
 
 has_pip() { first_python 'find_spec("pip")' "$(guest_python || echo /usr/bin/python3)"; }
+
+has_guest_modules() {
+    first_python "all(map(find_spec, '$*'.split()))" "$(guest_python || echo /usr/bin/python3)"
+}
+
+has_postgres() { has postgres || compgen -G '/usr/lib/postgresql/*/bin/postgres'; }
 
 has_cpython_tests() {
     first_python 'find_spec("test.test_json")' "$(guest_python || echo /usr/bin/python3)"
@@ -140,14 +150,24 @@ can_use_apt() {
     sudo -n true 2>/dev/null || { [[ -t 0 && " $(id -nG) " =~ \ (sudo|admin|wheel)\  ]] && sudo -v; }
 }
 
-install_from_apt() {
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120)
-    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# The tests start a PostgreSQL of their own. Debian's package would make a cluster, and keep it
+# running, unless this file is there while it is installed.
+readonly no_postgres_cluster=/etc/postgresql-common/createcluster.d/hutch-setup.conf
+
+install_from_apt() (
+    local apt=(as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120)
+    if [[ " $* " == *" postgresql "* ]]; then
+        trap 'as_root rm -f "$no_postgres_cluster"' EXIT
+        as_root mkdir -p "${no_postgres_cluster%/*}"
+        as_root tee "$no_postgres_cluster" <<<"create_main_cluster = false" >/dev/null
+    fi
     say "Installing with apt: $*"
     # One unreachable third-party source fails the update but need not stop the installation.
     "${apt[@]}" update || say "warning: apt-get update failed; trying the lists already here"
     "${apt[@]}" install -y --no-install-recommends --no-remove "$@"
-}
+)
 
 install_from_conda() {
     local client packages action=create

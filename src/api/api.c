@@ -110,7 +110,7 @@ static bool is_host_allowed(const struct api *api, struct span host)
            span_list_has(span_of(api->config.allowed_hosts), ',', name);
 }
 
-static bool is_origin_allowed(const struct api *api, struct span origin, struct span host)
+bool api_allows_origin(const struct api *api, struct span origin, struct span host)
 {
     size_t scheme = span_starts_with(origin, "https://")  ? 8
                     : span_starts_with(origin, "http://") ? 7
@@ -131,7 +131,7 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
             "the Host \"%.*s\" is not allowed; add its name to the setting allowed_hosts",
             SPAN_FORMAT(host));
         refuse(request, 403, "host_not_allowed", message);
-    } else if (!is_origin_allowed(api, origin, host)) {
+    } else if (!api_allows_origin(api, origin, host)) {
         (void)snprintf(message, sizeof message,
                        "the Origin \"%.*s\" is not allowed; add it to the setting allowed_origins",
                        SPAN_FORMAT(origin));

@@ -11,6 +11,10 @@ struct api_config {
     const char *allowed_origins; /* likewise */
     size_t max_body;
     struct ragflow_config ragflow;
+    struct {
+        const char *listen; /* NULL is beside the API */
+        const char *domain;
+    } ports;
 };
 
 struct api {
@@ -18,6 +22,7 @@ struct api {
     struct event_base *loop;
     struct engine *engine;
     const char *url;
+    struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
 };
 
@@ -64,5 +69,7 @@ struct span api_path_value(const struct http_request *request, const char *name)
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body);
 /* Empty, with NULL data, unless the Authorization header has the scheme Bearer. */
 struct span api_bearer(const struct http_request *request);
+/* Whether a request to that Host may come from that Origin, whose data is NULL if it has none. */
+bool api_allows_origin(const struct api *api, struct span origin, struct span host);
 /* Takes a time that does not depend on where they differ. False if secret is NULL. */
 bool api_secret_matches(struct span offered, const char *secret);

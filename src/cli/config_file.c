@@ -102,8 +102,8 @@ static int read_mapping(struct reader *reader, const char *section)
                                    (const char *)reader->event.data.scalar.value);
         if (advance(reader) < 0)
             return error_result(reader->err);
-        bool is_section =
-            span_list_has(span_of("install limits max_limits network ragflow"), ' ', span_of(name));
+        bool is_section = span_list_has(span_of("install limits max_limits network ports ragflow"),
+                                        ' ', span_of(name));
         if (is_section && reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)
             continue;
         if ((is_section && reader->event.type == YAML_MAPPING_START_EVENT

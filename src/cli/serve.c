@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "api/ports/ports.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -61,6 +62,8 @@ static void on_healthy(void *context)
         log_info("limits are enforced by %s", status.traits->enforcement);
     if (server->key.size > 0)
         log_info("the API key is in %s/api-key", server->data_path);
+    if (server->api.ports)
+        log_info("sandboxes' ports are served on %s", ports_address(server->api.ports));
     log_info("listening on %s", server->url.data);
 }
 
@@ -116,7 +119,9 @@ static int open_server(struct server *server, struct error *err)
     engine.store_use = STORE_SERVE;
     struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
     if (choose_key(server, err) < 0 ||
-        open_door(server, false, listen_tcp(settings->listen, &server->url, err), err) < 0 ||
+        open_door(server, false, listen_tcp(settings->listen, "--listen", &server->url, err), err) <
+            0 ||
+        ports_open(&server->api, settings->listen, &server->api.ports, err) < 0 ||
         open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
         engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0)
         return error_result(err);
@@ -134,6 +139,7 @@ static void close_server(struct server *server)
         (void)unlinkat(server->data_dir, LOCAL_SOCKET, 0);
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
+    ports_drop(&server->api.ports);
     engine_drop(&server->api.engine);
     for (size_t i = 0; i < COUNT(server->stops); i++)
         event_free(server->stops[i]);

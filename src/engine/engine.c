@@ -18,6 +18,7 @@ struct engine {
     struct engine_config config;
     struct engine_events events;
     struct environments environments;
+    struct directory directory;
     struct queue queue;
     bool was_healthy;
     bool was_broken;
@@ -99,6 +100,7 @@ static int open_parts(struct engine *engine, struct error *err)
                    terms->class->unprivileged_id(), err) < 0)
         return error_result(err);
     AUTO(string_drop) char *data_path = config->data_dir ? realpath(config->data_dir, NULL) : NULL;
+    engine->directory.node_prefix = id_node_prefix(data_path);
     AUTO(buffer_drop) struct buffer grants = {0};
     AUTO(buffer_drop) struct buffer ca_files = {0};
     if (discover_interpreters(engine, data_path, &grants, err) < 0 ||
@@ -131,6 +133,7 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
                                                        .pool_size = config->pool_size};
     TAILQ_INIT(&engine->environments.supplies);
     engine->queue = (struct queue){.config = &engine->config,
+                                   .directory = &engine->directory,
                                    .environments = &engine->environments,
                                    .events = {.is_being_prepared = is_being_prepared,
                                               .stirred = on_stirred,
@@ -167,6 +170,11 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
                   struct run **out, struct error *err)
 {
     return queue_submit(&engine->queue, request, events, out, err);
+}
+
+struct directory *engine_directory(struct engine *engine)
+{
+    return &engine->directory;
 }
 
 struct engine_status engine_status_of(const struct engine *engine)

@@ -5,6 +5,7 @@
 #include "engine/catalog.h"
 #include "engine/run.h"
 
+struct directory;
 struct engine;
 struct run;
 
@@ -45,7 +46,8 @@ void engine_drop(struct engine **engine);
 int engine_shed_privileges(struct error *err);
 
 struct run_events {
-    void (*output)(void *context); /* the result's out or err has grown; may be NULL */
+    void (*started)(void *context); /* may be NULL; `done` may come in its place */
+    void (*output)(void *context);  /* the result's out or err has grown; may be NULL */
     void (*done)(void *context);
     void *context;
 };
@@ -56,10 +58,14 @@ struct run_events {
  */
 int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
                   struct run **out, struct error *err);
+/* NULL until the run has its sandbox. */
+const char *run_id_of(const struct run *run);
 /* Complete once `done` has been called. */
 const struct run_result *run_result_of(const struct run *run);
 /* Cancels the run if it has not ended. Allowed within `done`. *run may be NULL. */
 void run_drop(struct run **run);
+
+struct directory *engine_directory(struct engine *engine);
 
 struct engine_status {
     bool healthy;

@@ -22,11 +22,12 @@ struct run {
     struct run_request request;
     struct run_events events;
     struct execution execution;
+    struct listing listing;
     unsigned scores[CATALOG_SIZE];
     const struct pool *awaited;          /* only ever compared: the pool may be gone */
     const struct supply *awaited_supply; /* likewise */
     unsigned failed_attempts;
-    struct event *timer; /* ends a run that never started */
+    struct event *timer; /* reports the start, or ends a run that never started */
     double submitted_ms;
     bool reporting;
     bool dropped;
@@ -46,6 +47,8 @@ static void leave_state(struct run *run)
         queue->queued -= !run->for_job;
         (void)evtimer_del(run->timer);
     } else if (run->state == RUN_RUNNING) {
+        (void)evtimer_del(run->timer);
+        listing_remove(&run->listing);
         queue->running -= !run->for_job;
         supply_refill_within(run->supply, REFILL_AFTER_END_MS);
         queue_wake(queue);
@@ -87,6 +90,10 @@ static void report_output(void *context)
 static void on_run_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct run *run = context;
+    if (run->state == RUN_RUNNING) {
+        run->events.started(run->events.context);
+        return;
+    }
     if (run->state == RUN_QUEUED)
         run_result_fail(
             &run->execution.transcript.result, RUN_BUSY, "busy",
@@ -119,6 +126,9 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
                     source != NULL);
     leave_state(run);
     run->state = RUN_RUNNING;
+    directory_add(run->queue->directory, &run->listing, guest);
+    if (run->events.started)
+        event_active(run->timer, EV_TIMEOUT, 0);
     run->queue->running += !run->for_job;
     supply_refill_within(supply, REFILL_AFTER_START_MS);
 }
@@ -297,6 +307,11 @@ struct run *queue_submit_for_job(struct queue *queue, struct supply *supply,
     TAILQ_INSERT_HEAD(&queue->waiting, run, entry);
     queue_wake(queue);
     return run;
+}
+
+const char *run_id_of(const struct run *run)
+{
+    return run->listing.id.text[0] ? run->listing.id.text : NULL;
 }
 
 const struct run_result *run_result_of(const struct run *run)

@@ -1,6 +1,7 @@
 /* Runs that wait, and the matching of them with sandboxes. */
 #pragma once
 
+#include "engine/directory.h"
 #include "engine/engine.h"
 #include "engine/environments.h"
 
@@ -16,6 +17,7 @@ struct queue {
     /* Set by the owner. */
     const struct engine_config *config;
     struct environments *environments;
+    struct directory *directory;
     struct queue_events events;
 
     struct event *dispatch;

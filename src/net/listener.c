@@ -37,15 +37,15 @@ static void write_url(int listener, struct buffer *url)
                   port);
 }
 
-int listen_tcp(const char *address, struct buffer *url, struct error *err)
+int listen_tcp(const char *address, const char *flag, struct buffer *url, struct error *err)
 {
     const char *colon = strrchr(address, ':');
     double port = -1;
     if (!colon || colon == address || !span_to_number(span_of(colon + 1), &port) || port < 0 ||
         port > 65535)
         return error_set(err, EINVAL,
-                         "cannot listen on \"%s\"; give HOST:PORT, such as 127.0.0.1:9385",
-                         address);
+                         "cannot listen on \"%s\"; give HOST:PORT, such as 127.0.0.1:9385, to %s",
+                         address, flag);
     size_t bracket = address[0] == '[' && colon[-1] == ']';
     AUTO(string_drop)
     char *host =
@@ -59,8 +59,8 @@ int listen_tcp(const char *address, struct buffer *url, struct error *err)
                          gai_strerror(failure));
     int listener = listen_on(found->ai_addr, found->ai_addrlen);
     if (listener < 0)
-        (void)error_set(err, errno, "cannot listen on %s: %s; choose another address with --listen",
-                        address, strerror(errno));
+        (void)error_set(err, errno, "cannot listen on %s: %s; choose another address with %s",
+                        address, strerror(errno), flag);
     freeaddrinfo(found);
     if (listener < 0)
         return error_result(err);

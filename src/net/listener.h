@@ -3,8 +3,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* address is HOST:PORT; port 0 picks one. Returns the socket, and writes its URL. */
-int listen_tcp(const char *address, struct buffer *url, struct error *err);
+/*
+ * address is HOST:PORT, as the flag gave it; port 0 picks one. Returns the socket, and writes its
+ * URL.
+ */
+int listen_tcp(const char *address, const char *flag, struct buffer *url, struct error *err);
 
 /* A path to a socket in an open folder, short enough however deep that folder lies. */
 char *unix_socket_path(int folder, const char *name);

@@ -292,6 +292,12 @@ class Server:
 
     @contextlib.contextmanager
     def stream(self, code, language="python", **fields):
+        """Like `events`, without `started`."""
+        with self.events(code, language, **fields) as events:
+            yield (event for event in events if event[0] != "started")
+
+    @contextlib.contextmanager
+    def events(self, code, language="python", **fields):
         """Yields a run's events. Leaving the block hangs up."""
         body = {"language": language, "code": textwrap.dedent(code), **fields}
         with self.open("POST", "/v1/run", body, {"Accept": "text/event-stream"}) as response:

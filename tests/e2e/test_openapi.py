@@ -130,8 +130,15 @@ def test_real_exchanges_match_the_schemas(server, document, name):
 
 
 def test_events_match_the_schemas(server, document):
-    with server.stream(r"echo text; printf '\xff' >&2", "bash") as stream:
+    with server.events(r"echo text; printf '\xff' >&2", "bash") as stream:
         events = dict(stream)
-    assert events.keys() == {"stdout", "stderr", "result"}
+    assert events.keys() == {"started", "stdout", "stderr", "result"}
+    schemas = {"started": "StartedEvent", "result": "RunResult"}
     for name, data in events.items():
-        validate(document, data, named("RunResult" if name == "result" else "OutputEvent"))
+        validate(document, data, named(schemas.get(name, "OutputEvent")))
+
+
+def test_port_link_matches_its_schema(server, document):
+    with server.events("sleep 600", "bash") as events:
+        link = server.get(f"/v1/sandboxes/{next(events)[1]['id']}/ports/80").json
+    validate(document, link, named("PortLink"))

@@ -125,10 +125,11 @@ def test_full_queue_is_refused_and_the_rest_is_served(start_server):
     assert served.json["usage"]["queue_ms"] > 0
 
 
-def test_wait_in_the_queue_is_limited(start_server):
+@pytest.mark.parametrize("accept", [None, "text/event-stream"])
+def test_wait_in_the_queue_is_limited(start_server, accept):
     server = start_server(concurrency=1, queue_timeout_s=1)
     with Guest.on(server).hold():
-        response = server.post("/v1/run", {"language": "bash", "code": ""})
+        response = server.post("/v1/run", {"language": "bash", "code": ""}, {"Accept": accept})
     assert response.status == 503
     assert "concurrency" in response.json["error"]["message"]
 

@@ -1,5 +1,6 @@
 #include "api/native/native_api.h"
 
+#include "api/ports/ports.h"
 #include "base/json.h"
 #include "build_info.h"
 #include "openapi_document.h"
@@ -91,6 +92,10 @@ const struct route native_routes[] = {
      .path = "/v1/run",
      .takes_body = true,
      .handle = native_post_run,
+     .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/v1/sandboxes/{id}/ports/{port}",
+     .handle = ports_get_link,
      .refuse = native_refuse},
     {.method = "GET", .path = "/v1/status", .handle = get_status, .refuse = native_refuse},
     {.method = "GET",

@@ -20,6 +20,7 @@ struct exchange {
     /* A stream reads the run's own output from these offsets, so a slow client costs no memory. */
     struct event *heartbeat;
     bool streaming;
+    bool announced;
     bool beat_due;
     size_t out_sent;
     size_t err_sent;
@@ -50,6 +51,10 @@ static bool produce(void *context, struct buffer *out)
 {
     struct exchange *exchange = context;
     const struct run_result *result = run_result_of(exchange->run);
+    if (!exchange->announced && run_id_of(exchange->run)) {
+        buffer_printf(out, "event: started\ndata: {\"id\":\"%s\"}\n\n", run_id_of(exchange->run));
+        exchange->announced = true;
+    }
     write_output_event(out, "stdout", &result->out, &exchange->out_sent, exchange->done);
     write_output_event(out, "stderr", &result->err, &exchange->err_sent, exchange->done);
     if (out->size == 0 && exchange->done) {
@@ -130,8 +135,10 @@ void native_post_run(struct api *api, struct http_request *request)
     bool wants_stream = span_contains(http_header(request, "Accept"), "text/event-stream");
     struct exchange *exchange = NEW(struct exchange);
     *exchange = (struct exchange){.api = api, .request = request};
-    struct run_events events = {
-        .output = wants_stream ? stir_stream : NULL, .done = on_done, .context = exchange};
+    struct run_events events = {.started = wants_stream ? stir_stream : NULL,
+                                .output = wants_stream ? stir_stream : NULL,
+                                .done = on_done,
+                                .context = exchange};
     struct error err;
     if (run_request_from_json(http_body(request), engine_status_of(api->engine).config, &wanted,
                               &err) < 0 ||

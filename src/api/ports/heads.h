@@ -1,0 +1,37 @@
+/* What each side of a port may see of the other's head. Both are written afresh, never copied. */
+#pragma once
+
+#include "net/http_framing.h"
+
+/* Of the cookie and of the query parameter. */
+#define PORT_TOKEN_NAME "hutch_token"
+
+/* Either may be NULL. */
+struct port_secrets {
+    const char *key;
+    const char *token;
+};
+
+enum port_credential {
+    CREDENTIAL_NONE,
+    CREDENTIAL_COOKIE,
+    CREDENTIAL_BEARER,
+    CREDENTIAL_LINK,
+};
+
+/* The last in that list of the valid ones that the request carries. */
+enum port_credential port_credential_of(const struct http_head *request,
+                                        struct port_secrets secrets);
+
+/*
+ * The only upgrade that is passed on. After another, such as h2c, the client would go on sending
+ * its key where it could no longer be taken out.
+ */
+bool port_head_is_websocket(const struct http_head *head);
+
+/* The request's target without any token. */
+void port_write_target(const struct http_head *request, struct buffer *out);
+void port_write_request(const struct http_head *request, const struct http_framing *body,
+                        struct port_secrets secrets, struct buffer *out);
+void port_write_response(const struct http_head *response, const struct http_framing *body,
+                         struct buffer *out);

@@ -1,0 +1,26 @@
+/* One client's connection to the ports' listener, from its first byte to its last. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "api/api.h"
+#include "api/ports/site.h"
+
+#define PORT_MAX_VISITS 1024
+#define PORT_MAX_VISITS_PER_SANDBOX 256
+#define PORT_HEAD_TIMEOUT_S 10
+#define PORT_CONNECT_TIMEOUT_S 10
+/* How long a WebSocket outlasts its sandbox, so that its last bytes can be read. */
+#define PORT_FAREWELL_S 5
+
+struct visits {
+    const struct api *api;
+    struct port_site site;
+    struct linger_ring *linger;
+    TAILQ_HEAD(, visit) all; /* oldest first */
+    size_t count;
+};
+
+/* Takes over the socket. */
+void visits_add(struct visits *visits, int client);
+void visits_end_all(struct visits *visits);
