@@ -60,6 +60,7 @@ list_needs() {
         need "has_library jansson" "libjansson-dev" "$conda_toolchain jansson"
         need "has_cpython_tests" "libpython$(system_python_version)-testsuite" ""
         need "has ip" "iproute2" ""
+        need "has tinyproxy" "tinyproxy-bin" ""
         need "has setpriv" "util-linux" ""
         need "has curl" "curl" "curl"
         need "has_guest_modules httpx psycopg2 websockets" \

@@ -67,6 +67,7 @@ server_sources = files(
   'engine/language.c',
   'engine/launch.c',
   'engine/limits.c',
+  'engine/network.c',
   'engine/outputs.c',
   'engine/pool.c',
   'engine/queue.c',

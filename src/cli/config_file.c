@@ -81,8 +81,11 @@ static int read_setting(struct reader *reader, const char *name, size_t line)
     if (reader->seen[index])
         return error_set(reader->err, EINVAL, "%s is set twice; keep one", source);
     reader->seen[index] = true;
+    bool is_list = reader->event.type == YAML_SEQUENCE_START_EVENT;
     if (read_value(reader, &value) < 0)
         return error_result(reader->err);
+    if (is_list && span_trim(buffer_span(&value)).size == 0 && setting_lists_hosts(index))
+        buffer_add_text(&value, "off");
     setting_offer(reader->texts, index, buffer_span(&value), source);
     return 0;
 }

@@ -21,6 +21,8 @@ int local_open(struct local_engine *local, const struct engine_config *config, s
 
 void local_drop(struct local_engine *local)
 {
+    while (local->engine && engine_status_of(local->engine).draining)
+        (void)event_base_loop(local->loop, EVLOOP_ONCE);
     engine_drop(&local->engine);
     loop_drop(&local->loop);
 }

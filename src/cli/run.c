@@ -29,12 +29,18 @@ static void show_output(void *context, bool is_stderr, struct span bytes)
         _exit(errno == EPIPE ? 128 + SIGPIPE : EXIT_HUTCH_FAILED);
 }
 
-static int run_here(const struct settings *settings, struct span request, output_sink *sink,
+static int run_here(const struct invocation *invocation, struct span request, output_sink *sink,
                     void *context, struct buffer *reply, struct error *err)
 {
-    struct engine_config config = settings->engine;
-
+    struct engine_config config = invocation->settings.engine;
     config.pool_size = 0;
+    config.upstream.quiet = true;
+    /* With no server, the caller is the operator. */
+    AUTO(policy_drop) struct network_policy network = {0};
+    if (run_network_option(invocation, &network, err) < 0)
+        return error_result(err);
+    if (invocation_option(invocation, "network"))
+        config.network = &network;
 
     AUTO(local_drop) struct local_engine local = {0};
     AUTO(run_drop) struct run *run = NULL;
@@ -90,6 +96,26 @@ static struct span list_in(struct span reply, const char *name)
     return json_type_of(list) == JSON_IS_ARRAY ? list : span_of("[]");
 }
 
+static void describe_refused_hosts(struct span list)
+{
+    for (struct span item; json_next_element(&list, &item);) {
+        AUTO(buffer_drop) struct buffer host = {0};
+        AUTO(buffer_drop) struct buffer reason = {0};
+        AUTO(buffer_drop) struct buffer fix = {0};
+        AUTO(buffer_drop) struct buffer line = {0};
+        read_bytes_member(item, "host", "", &host);
+        read_bytes_member(item, "reason", "", &reason);
+        read_bytes_member(item, "fix", "", &fix);
+        struct refused_host refused = {host.data, 0, reason.data, fix.size > 0 ? fix.data : NULL};
+        if (!port_parse(json_get(item, "port"), &refused.port))
+            refused.port = 0;
+        if (refused.host && refused.reason) {
+            refused_host_write(&line, &refused);
+            log_info("%s", line.data);
+        }
+    }
+}
+
 static void describe(const struct invocation *invocation, struct span reply,
                      struct terminal *terminal)
 {
@@ -110,6 +136,8 @@ static void describe(const struct invocation *invocation, struct span reply,
     struct span advice = advice_in(buffer_span(&message));
     if (advice.size > 0)
         log_info("%s", advice.data);
+
+    describe_refused_hosts(list_in(reply, "refused_hosts"));
 
     struct span artifacts = list_in(reply, "artifacts");
     struct span skipped = list_in(reply, "skipped_artifacts");
@@ -145,12 +173,12 @@ static int run(const struct invocation *invocation)
     int result =
         remote_run(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
     if (result == -ENOENT)
-        result =
-            run_here(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
+        result = run_here(invocation, buffer_span(&request), sink, &terminal, &reply, &err);
     if (result < 0) {
         log_error("%s", err.text);
-        return result == -EINVAL || result == -ERANGE || result == -EBADMSG ? EXIT_USAGE
-                                                                            : EXIT_HUTCH_FAILED;
+        return result == -EINVAL || result == -ERANGE || result == -ENONET || result == -EBADMSG
+                   ? EXIT_USAGE
+                   : EXIT_HUTCH_FAILED;
     }
 
     if (sink) {
@@ -182,6 +210,9 @@ static const struct option options[] = {
      .help = "such as timeout_s=5 or memory_mb=256; repeatable"},
     {.name = "artifacts", .value = "DIR", .help = "save the files that the run wrote"},
     {.name = "environment", .value = "NAME", .help = "whose interpreters and packages [default]"},
+    {.name = "network",
+     .value = "LIST",
+     .help = "what it may reach: off, public, or hosts with commas; repeatable"},
     {.name = "isolation", .value = "I", .help = "what enforces the boundary [native]"},
     {.name = "json", .help = "print the API's whole reply instead"},
     {0},

@@ -134,12 +134,33 @@ static const char *choose_stdin(const struct invocation *invocation)
     return NULL;
 }
 
+int run_network_option(const struct invocation *invocation, struct network_policy *out,
+                       struct error *err)
+{
+    for (size_t i = 0; i < invocation->option_count; i++)
+        if (strcmp(invocation->options[i].name, "network") == 0 &&
+            policy_add_list(out, span_of(invocation->options[i].value), err) < 0)
+            return error_context(err, "--network");
+    return 0;
+}
+
+static int write_network(const struct invocation *invocation, struct buffer *out, struct error *err)
+{
+    AUTO(policy_drop) struct network_policy policy = {0};
+    json_write_key(out, "network");
+    if (run_network_option(invocation, &policy, err) < 0)
+        return error_result(err);
+    policy_write_json(out, &policy);
+    return 0;
+}
+
 int run_request_write(const struct invocation *invocation, struct buffer *out, struct error *err)
 {
     buffer_add_text(out, "{");
     if (write_language(invocation, out, err) < 0 ||
         write_input(invocation, out, "code_base64", invocation->operand, err) < 0 ||
         (run_calls_main(invocation) && write_arguments(invocation, out, err) < 0) ||
+        (invocation_option(invocation, "network") && write_network(invocation, out, err) < 0) ||
         write_files(invocation, out, err) < 0)
         return error_result(err);
     buffer_add_text(out, ",\"env\":{");

@@ -5,3 +5,6 @@
 /* Writes the native API's request for what `hutch run` was given. */
 int run_request_write(const struct invocation *invocation, struct buffer *out, struct error *err);
 bool run_calls_main(const struct invocation *invocation);
+/* Adds the entries of each --network. */
+int run_network_option(const struct invocation *invocation, struct network_policy *out,
+                       struct error *err);

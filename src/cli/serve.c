@@ -32,14 +32,11 @@ struct server {
 static void warn_of_open_doors(const struct server *server)
 {
     const struct ragflow_config *ragflow = &server->api.config.ragflow;
-    const char *network = getenv("SANDBOX_CONTAINER_NETWORK");
     if (!server->api.config.key)
         log_warning("no key is asked for: anyone who can reach this port can run code");
     else if (ragflow->allow_unauthenticated && !ragflow->token)
         log_warning("POST /run is open to unauthenticated callers: anyone who can reach this port "
                     "can run code");
-    if (network && *network && !span_is(span_of(network), "none"))
-        log_warning("SANDBOX_CONTAINER_NETWORK is ignored: sandboxes have no network");
     if (span_of(getenv("SANDBOX_BASE_PYTHON_IMAGE")).size > 0 ||
         span_of(getenv("SANDBOX_BASE_NODEJS_IMAGE")).size > 0)
         log_warning("SANDBOX_BASE_PYTHON_IMAGE and SANDBOX_BASE_NODEJS_IMAGE are ignored: guests "

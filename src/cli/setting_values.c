@@ -1,6 +1,7 @@
 #include "cli/setting_values.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/limits.h"
@@ -79,4 +80,30 @@ int parse_size(struct span text, double *mebibytes, struct error *err)
                          "must be a size from 16m to 1024g, such as 256m or 1g, not \"%.*s\"",
                          SPAN_FORMAT(text));
     return 0;
+}
+
+int parse_docker_network(struct span text, struct network_policy *out, struct error *err)
+{
+    if (!span_is(text, "none") && !span_is(text, "bridge"))
+        return error_set(err, EINVAL,
+                         "must be none or bridge, not \"%.*s\"; to allow particular hosts, list "
+                         "them in HUTCH_RAGFLOW_NETWORK",
+                         SPAN_FORMAT(text));
+    return policy_add_list(out, span_of(span_is(text, "none") ? "off" : "public"), err);
+}
+
+static const char *either_variable(const char *first, const char *second)
+{
+    return span_of(getenv(first)).size > 0 ? getenv(first) : getenv(second);
+}
+
+/* The variable was set for other programs, so a proxy that we cannot use is no reason to stop. */
+void upstream_add_defaults(struct upstream_config *upstream, bool has_proxy_setting)
+{
+    struct span url = span_trim(span_of(either_variable("https_proxy", "HTTPS_PROXY")));
+    if (!has_proxy_setting && url.size > 0 &&
+        proxy_parse(url, &upstream->proxy, &(struct error){0}) < 0)
+        upstream->proxy.fault = "the server's https_proxy or HTTPS_PROXY is not an http:// proxy";
+    if (!upstream->no_proxy)
+        upstream->no_proxy = either_variable("no_proxy", "NO_PROXY");
 }

@@ -10,7 +10,21 @@
 #include "base/memory.h"
 #include "cli/setting_values.h"
 
-enum kind { TEXT, SECRET, SWITCH, WHOLE, NUMBER, CHOICE, DURATION, SIZE, RATE, LIMIT };
+enum kind {
+    TEXT,
+    SECRET,
+    SWITCH,
+    WHOLE,
+    NUMBER,
+    CHOICE,
+    DURATION,
+    SIZE,
+    RATE,
+    LIMIT,
+    POLICY,
+    PROXY,
+    PINS
+};
 
 struct setting {
     char name[40];
@@ -20,6 +34,7 @@ struct setting {
     const char *usual; /* NULL: unset, or worked out in add_defaults */
     const char *alias; /* the variable that RAGFlow's executor reads */
     const char *choices;
+    bool lists_hosts; /* so that an empty list means off, rather than unset */
     double least, most;
     const char *help;
 };
@@ -100,6 +115,23 @@ static const struct setting table[] = {
      .least = 0.1,
      .most = 86400,
      .help = "how long each may wait"},
+    {.name = "network",
+     .kind = POLICY,
+     AT(engine.network),
+     .usual = "off",
+     .lists_hosts = true,
+     .help = "what guests may reach: off, public, or hosts with commas"},
+    {.name = "network.proxy",
+     .kind = PROXY,
+     AT(engine.upstream.proxy),
+     .help = "an HTTP proxy to go through, or off [https_proxy]"},
+    {.name = "network.no_proxy",
+     AT(engine.upstream.no_proxy),
+     .help = "hosts to reach without it [no_proxy]"},
+    {.name = "network.hosts",
+     .kind = PINS,
+     AT(engine.upstream.pins),
+     .help = "NAME=ADDRESS pins, with commas"},
     {.name = "network.ca_file", AT(engine.ca_file), .help = "more CAs for guests to trust, as PEM"},
     {.name = "ports.listen",
      AT(api.ports.listen),
@@ -111,6 +143,7 @@ static const struct setting table[] = {
     {.name = "install.network",
      AT(engine.install.network),
      .usual = "public",
+     .lists_hosts = true,
      .help = "what installers may reach, besides their index"},
     {.name = "install.timeout_s",
      .kind = NUMBER,
@@ -162,6 +195,12 @@ static const struct setting table[] = {
      .usual = "256m",
      .alias = "SANDBOX_MAX_MEMORY",
      .help = "memory of RAGFlow's runs"},
+    {.name = "ragflow.network",
+     .kind = POLICY,
+     AT(api.ragflow.network),
+     .lists_hosts = true,
+     .alias = "SANDBOX_CONTAINER_NETWORK",
+     .help = "what RAGFlow's runs may reach [as network]"},
     {.name = "ragflow.rate_limit",
      .kind = RATE,
      AT(api.ragflow.rate_limit),
@@ -220,6 +259,8 @@ static struct spelling variable_of(const struct setting *setting)
 
 int setting_find(struct span name)
 {
+    if (span_is(name, "network.allow"))
+        name = span_of("network");
     for (int index = 0; index < SETTING_COUNT; index++)
         if (span_is(name, setting_at(index).name))
             return index;
@@ -227,11 +268,16 @@ int setting_find(struct span name)
 }
 
 /* A secret has no flag, since any user can read a command line. */
+static bool is_secret(const struct setting *setting)
+{
+    return setting->kind == SECRET || setting->kind == PROXY;
+}
+
 int setting_find_flag(struct span flag)
 {
     for (int index = 0; index < SETTING_COUNT; index++) {
         struct setting setting = setting_at(index);
-        if (setting.kind != SECRET && span_is(flag, flag_of(&setting).text))
+        if (!is_secret(&setting) && span_is(flag, flag_of(&setting).text))
             return index;
     }
     return -1;
@@ -240,6 +286,11 @@ int setting_find_flag(struct span flag)
 bool setting_is_switch(int index)
 {
     return setting_at(index).kind == SWITCH;
+}
+
+bool setting_lists_hosts(int index)
+{
+    return setting_at(index).lists_hosts;
 }
 
 /* Compose passes an unset variable as an empty one, so empty counts as unset. */
@@ -322,6 +373,33 @@ static int parse(const struct setting *setting, struct span text, void *field, s
                                SPAN_FORMAT(text));
     case LIMIT:
         return limit_parse(setting->limit, text, field, err);
+    case POLICY:
+        return 0; /* see read_policies */
+    case PROXY:
+        return proxy_parse(text, field, err);
+    case PINS:
+        *(const char **)field = text.data;
+        return host_pins_check(text, err);
+    }
+    return 0;
+}
+
+/* The policies belong to the texts. A setting that is kept as text is only checked. */
+static int read_policies(struct setting_texts *texts, struct settings *out, struct error *err)
+{
+    for (int index = 0; index < FIRST_LIMIT; index++) {
+        const struct setting *setting = &table[index];
+        if (!setting->lists_hosts || !texts->text[index])
+            continue;
+        struct network_policy *policy = &texts->policy[index];
+        struct span text = span_of(texts->text[index]);
+        policy->setting = setting->name;
+        if ((span_is(span_of(texts->source[index]), setting->alias)
+                 ? parse_docker_network(text, policy, err)
+                 : policy_add_list(policy, text, err)) < 0)
+            return error_context(err, "%s", texts->source[index]);
+        if (setting->kind == POLICY)
+            *(const struct network_policy **)((char *)out + setting->offset) = policy;
     }
     return 0;
 }
@@ -380,6 +458,10 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
             return error_context(err, "%s", texts->source[index]);
     }
     out->engine.data_dir = out->data_dir;
+    if (read_policies(texts, out, err) < 0)
+        return error_result(err);
+    upstream_add_defaults(&out->engine.upstream,
+                          texts->text[setting_find(span_of("network.proxy"))]);
     out->api.max_body = out->max_request_mb * MIB;
     out->engine.programs = texts->programs = find_programs();
     return reconcile_limits(&out->engine, err);
@@ -390,6 +472,7 @@ void setting_texts_drop(struct setting_texts *texts)
     for (int index = 0; index < MAX_SETTINGS; index++) {
         string_drop(&texts->text[index]);
         string_drop(&texts->source[index]);
+        policy_drop(&texts->policy[index]);
     }
     string_drop(&texts->programs);
 }
@@ -403,7 +486,7 @@ void settings_print_help(FILE *out)
         struct setting setting = setting_at(index);
         const struct limit_rule *rule = &limit_rules[setting.limit];
         AUTO(string_drop)
-        char *usage = setting.kind == SECRET
+        char *usage = is_secret(&setting)
                           ? string_format("%s", variable_of(&setting).text)
                           : string_format("--%s %s", flag_of(&setting).text, setting.choices ?: "");
         (void)fprintf(out, "  %-36s %s", usage, setting.help ?: rule->meaning);

@@ -25,6 +25,7 @@ struct setting_texts {
     char *text[MAX_SETTINGS];
     char *
         source[MAX_SETTINGS]; /* for messages: "--listen", "HUTCH_LISTEN", "hutch.yaml:3: listen" */
+    struct network_policy policy[MAX_SETTINGS];
     char *programs;
 };
 
@@ -33,6 +34,7 @@ struct setting_texts {
 int setting_find(struct span name);
 int setting_find_flag(struct span flag);
 bool setting_is_switch(int index);
+bool setting_lists_hosts(int index);
 
 /* Keeps the text unless the setting has one already, from a source that ranks higher. */
 void setting_offer(struct setting_texts *texts, int index, struct span text, const char *source);

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "engine/queue.h"
+#include "net/gateway.h"
 
 /* Where distributions keep their CAs. */
 static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
@@ -191,5 +192,6 @@ struct engine_status engine_status_of(const struct engine *engine)
         .catalog = supply ? &supply->catalog : NULL,
         .running = engine->queue.running,
         .queued = engine->queue.queued,
+        .draining = egress_is_draining(engine->queue.egress),
     };
 }

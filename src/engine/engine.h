@@ -4,6 +4,7 @@
 
 #include "engine/catalog.h"
 #include "engine/run.h"
+#include "net/dial.h"
 
 struct directory;
 struct engine;
@@ -14,7 +15,9 @@ struct engine_config {
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
     enum store_use store_use;
-    const char *ca_file; /* that guests trust besides the system's; may be NULL */
+    const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
+    const struct network_policy *network; /* NULL means off */
+    struct upstream_config upstream;
     enum cgroup_policy cgroups;
     double cpus;
     struct limits limits;
@@ -77,6 +80,7 @@ struct engine_status {
     const struct catalog *catalog;         /* likewise */
     unsigned running;
     unsigned queued;
+    bool draining; /* connections of runs that have ended still deliver their last bytes */
 };
 
 struct engine_status engine_status_of(const struct engine *engine);

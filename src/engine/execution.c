@@ -36,6 +36,9 @@ static void end(struct execution *execution, enum ending ending)
     transcript->ending = ending;
     transcript->result.usage.wall_ms = clock_ms() - execution->started_ms;
     guest_stop_listening(execution->guest);
+    if (execution->gateway)
+        transcript->result.refused_hosts = gateway_take_refused(execution->gateway);
+    gateway_drop(&execution->gateway);
     if (ending == ENDING_EXITED && transcript->end.exit_code == 0 &&
         transcript->result.usage.wall_ms < WATCH_INTERVAL_MS) {
         conclude(execution);
@@ -94,16 +97,36 @@ static void on_closed(void *context)
     end(context, ENDING_LOST);
 }
 
+static void on_gateway_ready(void *context, const struct error *failure)
+{
+    struct execution *execution = context;
+    if (!failure || run_network_is_off(execution->transcript.request)) {
+        guest_send(execution->guest, &execution->frames);
+        return;
+    }
+    (void)evtimer_del(execution->timer);
+    guest_stop_listening(execution->guest);
+    gateway_drop(&execution->gateway);
+    run_result_fail(&execution->transcript.result, RUN_UNAVAILABLE, "unavailable",
+                    "cannot give the sandbox its network: %s", failure->text);
+    execution->on_end(execution->context);
+}
+
 void execution_start(struct execution *execution, struct event_base *loop, struct guest *guest,
                      const struct environment *environment, bool forked)
 {
-    struct buffer frames = {0};
-    launch_write(&frames, execution->transcript.request, environment, forked);
+    const struct run_request *request = execution->transcript.request;
+    launch_write(&execution->frames, request, environment, forked);
     execution->guest = guest;
     execution->started_ms = clock_ms();
     guest_listen(guest, (struct guest_listener){
                             .frame = on_frame, .closed = on_closed, .context = execution});
-    guest_send(guest, &frames);
+    if (run_wants_gateway(request))
+        execution->gateway =
+            gateway_open(execution->egress, guest_socket_source(guest), request->allowed,
+                         request->narrowed, on_gateway_ready, execution);
+    else
+        guest_send(guest, &execution->frames);
     execution->timer = evtimer_new(loop, on_timer, execution);
     wait_to_watch(execution);
 }
@@ -112,6 +135,8 @@ void execution_drop(struct execution *execution)
 {
     if (execution->timer)
         event_free(execution->timer);
+    gateway_drop(&execution->gateway);
+    buffer_drop(&execution->frames);
     guest_drop(&execution->guest);
     transcript_drop(&execution->transcript);
 }

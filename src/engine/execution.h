@@ -2,18 +2,21 @@
 #pragma once
 
 #include "engine/environment.h"
-#include "engine/guest.h"
+#include "engine/network.h"
 #include "engine/transcript.h"
 
 struct execution {
     struct transcript transcript;
     struct guest *guest;
+    struct gateway *gateway;
+    struct buffer frames; /* that start the code, while they wait for the gateway */
     struct event *timer;
     struct sandbox_usage usage;
     double started_ms;
     bool measuring;
 
-    /* Set by the owner. The second may drop the execution. */
+    /* Set by the owner. on_end may drop the execution. */
+    struct egress *egress;
     void (*on_output)(void *context);
     void (*on_end)(void *context);
     void *context;

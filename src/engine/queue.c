@@ -236,6 +236,7 @@ void queue_init(struct queue *queue)
 {
     struct supply_terms *terms = &queue->environments->terms;
     TAILQ_INIT(&queue->waiting);
+    queue->egress = egress_new(terms->loop, &queue->config->upstream);
     queue->dispatch = event_new(terms->loop, -1, 0, on_wake, queue);
     terms->events = (struct supply_events){.changed = queue_wake,
                                            .failed = on_sandbox_failed,
@@ -245,6 +246,7 @@ void queue_init(struct queue *queue)
 
 void queue_drop(struct queue *queue)
 {
+    egress_drop(&queue->egress);
     event_free(queue->dispatch);
 }
 
@@ -257,6 +259,7 @@ static struct run *new_run(struct queue *queue, struct run_request *request,
     *request = (struct run_request){0};
     run->events = events;
     run->execution = (struct execution){.transcript.request = &run->request,
+                                        .egress = queue->egress,
                                         .on_output = report_output,
                                         .on_end = report_end,
                                         .context = run};

@@ -20,6 +20,7 @@ struct queue {
     struct directory *directory;
     struct queue_events events;
 
+    struct egress *egress;
     struct event *dispatch;
     TAILQ_HEAD(, run) waiting;
     unsigned queued;

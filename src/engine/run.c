@@ -121,6 +121,7 @@ void run_result_drop(struct run_result *result)
     for (size_t i = 0; i < result->skipped_count; i++)
         free(result->skipped[i].path);
     free(result->skipped);
+    refused_hosts_drop(&result->refused_hosts);
     *result = (struct run_result){0};
 }
 

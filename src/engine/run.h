@@ -6,6 +6,7 @@
 #include "engine/limits.h"
 #include "guest/protocol.h"
 #include "net/policy.h"
+#include "net/refused.h"
 
 #define MAX_INPUT_FILES 1000
 #define MAX_VARIABLES_SIZE (120 * KIB)
@@ -71,6 +72,7 @@ struct run_result {
     size_t artifact_count;
     struct skipped_file *skipped;
     size_t skipped_count;
+    struct refused_hosts refused_hosts;
     struct {
         double queue_ms;
         double wall_ms;

@@ -77,7 +77,7 @@ static void explain_proxy_reply(struct objection *why, int status)
         (void)objection_raise(why, "the proxy did not answer in HTTP");
     else
         (void)objection_raise(why, "the proxy answered CONNECT with status %d", status);
-    if (status == 407)
+    if (status == 407 || status == 401) /* tinyproxy gives the second for a wrong password */
         (void)objection_advise(why, "give a USER:PASSWORD that it accepts in the setting "
                                     "network.proxy");
     else

@@ -52,6 +52,10 @@ unsigned rule_loopback_ports(const struct network_rule *rule);
 const struct network_rule *policy_excess(const struct network_policy *policy,
                                          const struct network_policy *narrower);
 
+/* The same as an error, ENONET, that names the setting. */
+int policy_check_narrowing(const struct network_policy *policy,
+                           const struct network_policy *narrower, struct error *err);
+
 /* Whether the name may be looked up for that port, or for some port if that is zero. */
 bool policy_allows_name(const struct network_policy *policy, const char *name, uint16_t port);
 

@@ -112,3 +112,17 @@ const struct network_rule *policy_excess(const struct network_policy *policy,
             return &narrower->rules[i];
     return NULL;
 }
+
+int policy_check_narrowing(const struct network_policy *policy,
+                           const struct network_policy *narrower, struct error *err)
+{
+    const struct network_rule *excess = policy_excess(policy, narrower);
+    if (!excess)
+        return 0;
+    AUTO(buffer_drop) struct buffer entry = {0};
+    rule_write(&entry, excess);
+    return error_set(
+        err, ENONET,
+        "%s is more than this server allows; ask for less, or add it to the setting %s", entry.data,
+        policy_setting(policy));
+}

@@ -81,6 +81,8 @@ static void get_status(struct api *api, struct http_request *request)
                                                   : NULL);
     buffer_add_text(&body, "}");
     write_templates(&body, status.catalog);
+    json_write_key(&body, "network");
+    policy_write_json(&body, status.config->network);
     write_limits(&body, "limits", &status.config->limits);
     write_limits(&body, "max_limits", &status.config->ceilings);
     buffer_add_text(&body, "}");

@@ -125,6 +125,7 @@ static struct refusal refusal_for(const struct error *err)
         return (struct refusal){503, "busy", err->text};
     const char *code = err->code == EBADMSG  ? "invalid_json"
                        : err->code == ERANGE ? "limit_too_high"
+                       : err->code == ENONET ? "network_not_allowed"
                                              : "invalid_request";
     return (struct refusal){400, code, err->text};
 }

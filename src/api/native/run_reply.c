@@ -62,6 +62,8 @@ void run_result_to_json(struct buffer *out, const struct run_result *result,
     buffer_printf(out, ",\"exit_code\":%d,\"error\":", result->exit_code);
     write_error(out, result);
     write_artifacts(out, result);
+    json_write_key(out, "refused_hosts");
+    refused_hosts_write_json(out, &result->refused_hosts);
     buffer_printf(out,
                   ",\"usage\":{\"wall_ms\":%.3f,\"queue_ms\":%.3f,\"cpu_ms\":%.3f,\"peak_memory_"
                   "kb\":%" PRIu64,

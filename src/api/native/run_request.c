@@ -1,6 +1,7 @@
 #include "api/native/run_json.h"
 #include "base/base64.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "engine/outputs.h"
 
 #define MAX_ARTIFACTS 100
@@ -198,13 +199,29 @@ static int read_isolation(struct reader *reader, struct span value)
     return require_only(reader, value, "native");
 }
 
+static int read_network_entries(struct span value, struct network_policy *out, struct error *err)
+{
+    if (json_string_is(value, "off"))
+        return 0;
+    if (json_string_is(value, "public"))
+        return policy_add(out, span_of("public"), err);
+    if (expect(value, JSON_IS_ARRAY, "\"off\", \"public\" or an array of hosts", err) < 0)
+        return error_result(err);
+    for (struct span item; json_next_element(&value, &item);) {
+        AUTO(buffer_drop) struct buffer entry = {0};
+        if (read_text(item, &entry, err) < 0 || policy_add(out, buffer_span(&entry), err) < 0)
+            return error_context(err, "item %zu", out->count);
+    }
+    return 0;
+}
+
 static int read_network(struct reader *reader, struct span value)
 {
-    /* An empty allow-list allows nothing. */
-    struct span rest = value;
-    if (json_type_of(value) == JSON_IS_ARRAY && !json_next_element(&rest, &(struct span){0}))
-        return 0;
-    return require_only(reader, value, "off");
+    struct run_request *request = reader->request;
+    request->narrowed = NEW(struct network_policy);
+    if (read_network_entries(value, request->narrowed, reader->err) < 0)
+        return error_result(reader->err);
+    return policy_check_narrowing(request->allowed, request->narrowed, reader->err);
 }
 
 /* Fields that fill the same thing share a purpose, and only one of them may be given. */
@@ -273,6 +290,7 @@ int run_request_from_json(struct span body, const struct engine_config *config,
         .artifact_rules = {.max_count = MAX_ARTIFACTS,
                            .max_file_size = MAX_ARTIFACTS_SIZE,
                            .max_total_size = MAX_ARTIFACTS_SIZE},
+        .allowed = config->network,
         .save_figures = true,
     };
     struct span object;

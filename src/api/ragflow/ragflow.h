@@ -3,6 +3,7 @@
 
 #include "api/ragflow/rate_limit.h"
 #include "net/http_server.h"
+#include "net/policy.h"
 
 #define RAGFLOW_HOST "sandbox-executor-manager"
 
@@ -19,6 +20,7 @@ struct ragflow_config {
     bool allow_unauthenticated;
     double timeout_s;
     double memory_mb;
+    const struct network_policy *network; /* NULL follows the server's */
     struct rate rate_limit;
     struct rate preauth_rate_limit;
 };

@@ -57,9 +57,12 @@ void ragflow_write_runner_error(struct buffer *out, int exit_code, const char *m
 static void write_limit(struct buffer *out, const struct run_result *result, int exit_code,
                         const char *message, const char *type)
 {
+    AUTO(buffer_drop) struct buffer notes = {0};
+    buffer_add_text(&notes, message);
+    refused_hosts_write(&notes, &result->refused_hosts);
     write_failure(out, &(struct outcome){.status = "resource_limit_exceeded",
                                          .exit_code = exit_code,
-                                         .err = span_of(message),
+                                         .err = buffer_span(&notes),
                                          .limit_type = type,
                                          .timed = result});
 }
@@ -92,6 +95,10 @@ static void write_program_error(struct buffer *out, const struct run_result *res
         outcome.status = "program_error";
         outcome.error_type = "nonzero_exit";
     }
+    AUTO(buffer_drop) struct buffer notes = {0};
+    buffer_add_span(&notes, outcome.err);
+    refused_hosts_write(&notes, &result->refused_hosts);
+    outcome.err = buffer_span(&notes);
     write_failure(out, &outcome);
 }
 
@@ -140,6 +147,7 @@ static void write_success(struct buffer *out, const struct run_result *result)
     AUTO(buffer_drop) struct buffer notes = {0};
     AUTO(buffer_drop) struct buffer skipped = {0};
     buffer_add_span(&notes, buffer_span(&result->err));
+    refused_hosts_write(&notes, &result->refused_hosts);
     for (size_t i = 0; i < result->skipped_count; i++)
         note_skipped(&skipped, &notes, result->skipped[i].path,
                      skip_reason_text(result->skipped[i].reason));
