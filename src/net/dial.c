@@ -223,8 +223,10 @@ static bool needs_proxy(const struct dial *dial, const struct host_addresses *fo
 {
     const struct upstream_config *upstream = dial->order.upstream;
     const struct destination *to = &dial->order.to;
-    return proxy_serves(&upstream->proxy, upstream->no_proxy, to) &&
-           !(found->count > 0 && ip_is_loopback(found->items[0])) &&
+    bool is_loopback = found->count > 0;
+    for (size_t i = 0; i < found->count; i++)
+        is_loopback &= ip_is_loopback(found->items[i]);
+    return !is_loopback && proxy_serves(&upstream->proxy, upstream->no_proxy, to) &&
            !host_pins_find(upstream->pins, to->name.text, &(struct host_addresses){0});
 }
 

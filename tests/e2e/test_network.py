@@ -153,6 +153,11 @@ def test_only_listed_loopback_ports_are_the_hosts(listed, target, unlisted):
     assert reach(listed, *places, *others) == (["127.0.0.1"] * 2 + ["ECONNREFUSED"] * 4, [])
 
 
+def test_node_finds_the_hosts_port_under_localhost(listed, target):
+    code = f"require('net').connect({target.port}, 'localhost').end().pipe(process.stdout)"
+    assert listed.output(code, "javascript") == "127.0.0.1\n"
+
+
 def test_localhost_may_be_the_hosts_ipv6_loopback(account):
     with Target("::1") as target:
         places = [("localhost", target.port)]
@@ -240,7 +245,6 @@ def test_what_a_guest_sends_just_before_it_ends_arrives(listed, account, policy,
 
 def test_a_source_port_can_be_used_again_whoever_closed_first(listed, target):
     code = """
-        import time
         def main(port):
             for turn in range(20):
                 with socket.socket() as again:
@@ -333,7 +337,6 @@ def test_a_guest_that_does_not_read_costs_the_server_little(listed, target):
     assert 0 < int(listed.output(PRELUDE + textwrap.dedent(code))) < 512 << 10
 
 
-@pytest.mark.slow
 def test_floods_are_bounded_and_leave_nothing_behind(start_server, policy, target, unlisted):
     server = start_server(network=",".join([*policy, "*.many.test"]), network_hosts=PINS)
     code = """
@@ -405,6 +408,7 @@ def test_the_policy_in_a_file(account, start_server, text, shown):
     ("variable", "value", "words"),
     [
         ("HUTCH_NETWORK", "0x7f.1", "not a network entry"),
+        ("HUTCH_INSTALL_NETWORK", "*", "not a network entry"),
         ("HUTCH_NETWORK_HOSTS", "a.test:127.0.0.1", "NAME=ADDRESS"),
         ("HUTCH_NETWORK_PROXY", f"socks5://me:{PASSWORD}@127.0.0.1:1", "only an http://"),
         ("HUTCH_NETWORK_PROXY", f"http://me:{PASSWORD}", "HOST[:PORT]"),
@@ -451,6 +455,13 @@ def test_ragflow_may_have_a_policy_of_its_own(start_server, policy, target):
     assert (reply["stdout"], reply["stderr"]) == ("'no name'", "")
     reply = execute(server, f"def main(): call('api.test', {target.port})")
     assert reply["stderr"].endswith("add api.test to the setting ragflow.network\n")
+
+
+def test_an_empty_list_in_a_file_is_off_rather_than_unset(account, start_server, policy, target):
+    config = account.write("hutch.yaml", "ragflow: {network: []}")
+    server = start_server(config=config, network=",".join(policy), network_hosts=PINS, warm=False)
+    reply = execute(server, f"def main(): return reach('api.test', {target.port})")
+    assert reply["result"]["value"] == "no name"
 
 
 FAR = "192.0.2.2"
@@ -570,7 +581,7 @@ def test_an_upstream_proxy_carries_what_the_policy_allows(internet, tinyproxy, a
     outcomes, refusals = reach_by_cli(
         account, [*places, ("far.test", 81)], "--network=public", env=env, wrapper=internet[0].enter
     )
-    assert outcomes[:3] + outcomes[4:] == [FAR] * 3 + ["ECONNREFUSED"] * 2
+    assert outcomes == [FAR] * 3 + ["ECONNREFUSED"] * 3
     assert refusals[-1]["reason"] == "the proxy answered CONNECT with status 403"
     log = tinyproxy.read_text()
     asked = [f"CONNECT {host}:80 " in log for host, _ in places]

@@ -216,9 +216,9 @@ def test_names_are_not_cut_short_at_a_nul(server):
 
 
 def test_no_packet_or_name_lookup_can_leave(guest):
-    routes, resolver = guest.evaluate("read('/proc/net/route'), read('/etc/nsswitch.conf')")
-    assert routes.splitlines()[1:] == []
-    assert "hosts: files" in resolver.splitlines()
+    devices, resolver = guest.evaluate("read('/proc/net/dev'), read('/etc/resolv.conf')")
+    assert [line.split(":")[0].strip() for line in devices.splitlines()[2:]] == ["lo"]
+    assert resolver == "nameserver 127.0.0.1\n"
 
 
 def test_host_sockets_are_out_of_reach(guest):
