@@ -32,6 +32,7 @@ test-unit: test-build
 	$(WITH_TOOLS) meson test -C build --print-errorlogs
 
 test-e2e: test-build
+	@scripts/setup.sh images
 	$(PYTEST)
 
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh GROUP...        (build, guests, test, lint, bench)
+# Usage: setup.sh GROUP...        (build, guests, test, images, lint, bench)
 #
 # Installs what those groups need and the machine lacks: from apt for root or a user with sudo,
 # and otherwise from conda-forge into .tools/conda. HUTCH_SETUP=conda takes everything from
@@ -47,7 +47,7 @@ list_needs() {
         need "has_axios" "node-axios" "nodejs=20"
         need "has_pip" "python3-pip" "python=3.11 pip"
     fi
-    if wanted guests lint; then
+    if wanted guests images lint; then
         need "guest_node" "nodejs" "nodejs=20"
         # Debian packages npm apart from Node; other builds of Node include it and conflict.
         need "has npm" "npm" "nodejs=20"
@@ -67,6 +67,14 @@ list_needs() {
             "python3-httpx python3-psycopg2 python3-websockets" "httpx psycopg2 websockets"
         need "has git" "git" "git"
         need "has_postgres" "postgresql" "postgresql"
+        need "has skopeo" "skopeo" ""
+        need "has newuidmap" "uidmap" ""
+        need "has zstd" "zstd" "zstd"
+        need "has xz" "xz-utils" "xz"
+        need "has bzip2" "bzip2" "bzip2"
+    fi
+    if wanted images; then
+        need "has debootstrap" "debootstrap" ""
     fi
     if wanted lint; then
         # Debian 12's version, since each release formats a little differently.
@@ -232,14 +240,30 @@ install_node_tools() {
     cp package-lock.json node_modules/.installed
 }
 
+# Unpacked and not installed, since its package starts a registry that is open to the network.
+unpack_registry() {
+    local folder=$tools/registry
+    [[ ! -x $folder/usr/bin/docker-registry ]] || return 0
+    say "Unpacking into $folder: docker-registry"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get -qq download docker-registry &&
+        dpkg-deb --extract docker-registry_*.deb . && rm docker-registry_*.deb)
+}
+
 readonly npm_flags=(--ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error)
 
 for group; do
-    [[ $group =~ ^(build|guests|test|lint|bench)$ ]] || die "unknown group: $group"
+    [[ $group =~ ^(build|guests|test|images|lint|bench)$ ]] || die "unknown group: $group"
 done
 install_system_packages
 if wanted test lint; then
     install_python_tools scripts/requirements.txt
+fi
+if wanted test; then
+    unpack_registry || say "warning: docker-registry could not be fetched; its tests will fail"
+fi
+if wanted images; then
+    scripts/make-test-image.sh
 fi
 if wanted lint; then
     install_node_tools

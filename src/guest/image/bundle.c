@@ -195,7 +195,7 @@ static int describe(struct bundle *bundle, struct image *out, struct error *err)
     progress("Reading %s", is_saved ? "a `docker save` archive" : "an OCI layout");
     const char *name = is_saved ? "manifest.json" : "index.json";
     AUTO(buffer_drop) struct buffer text = {0};
-    struct blob blob;
+    struct blob blob = {0};
     struct span document;
     if (find_content(bundle, name, &blob, err) < 0)
         return error_result(err);

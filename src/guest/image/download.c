@@ -157,6 +157,11 @@ static int explain(CURLcode code, const char *origin, const char *detail, struct
     case CURLE_PEER_FAILED_VERIFICATION:
         return error_set(err, EACCES, "%s is not trusted (%s); name its CA in network.ca_file",
                          origin, detail);
+    case CURLE_SSL_CACERT_BADFILE:
+        return error_set(err, ENOTCONN,
+                         "there are no CAs to check %s against; install ca-certificates, or set "
+                         "network.ca_file",
+                         origin);
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
         return error_set(err, ENOTCONN,
