@@ -1,4 +1,6 @@
 runtime_files = files(
+  'bash/bash',
+  'bash/hutch_session.sh',
   'node/hutch_channel.js',
   'node/hutch_fork.js',
   'node/hutch_guest.js',

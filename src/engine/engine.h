@@ -4,14 +4,20 @@
 
 #include "engine/catalog.h"
 #include "engine/run.h"
+#include "net/dial.h"
 
+struct directory;
 struct engine;
 struct run;
 
 struct engine_config {
     const char *programs;
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
-    const char *private_folder;               /* must stay out of guests' sight; may be NULL */
+    const char *data_dir;                     /* may be NULL */
+    enum store_use store_use;
+    const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
+    const struct network_policy *network; /* NULL means off */
+    struct upstream_config upstream;
     enum cgroup_policy cgroups;
     double cpus;
     struct limits limits;
@@ -20,6 +26,12 @@ struct engine_config {
     unsigned concurrency;
     unsigned queue_size;
     double queue_timeout_s;
+    struct {
+        const char *network; /* a policy's list */
+        double timeout_s;
+        unsigned memory_mb;
+        unsigned disk_mb;
+    } install;
 };
 
 struct engine_events {
@@ -37,7 +49,8 @@ void engine_drop(struct engine **engine);
 int engine_shed_privileges(struct error *err);
 
 struct run_events {
-    void (*output)(void *context); /* the result's out or err has grown; may be NULL */
+    void (*started)(void *context); /* may be NULL; `done` may come in its place */
+    void (*output)(void *context);  /* the result's out or err has grown; may be NULL */
     void (*done)(void *context);
     void *context;
 };
@@ -48,10 +61,14 @@ struct run_events {
  */
 int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
                   struct run **out, struct error *err);
+/* NULL until the run has its sandbox. */
+const char *run_id_of(const struct run *run);
 /* Complete once `done` has been called. */
 const struct run_result *run_result_of(const struct run *run);
 /* Cancels the run if it has not ended. Allowed within `done`. *run may be NULL. */
 void run_drop(struct run **run);
+
+struct directory *engine_directory(struct engine *engine);
 
 struct engine_status {
     bool healthy;
@@ -59,10 +76,11 @@ struct engine_status {
     const char *isolation;
     const struct isolation_traits *traits;
     const struct engine_config *config;
-    const struct environment *environment;
-    const struct catalog *catalog;
+    const struct environment *environment; /* the default; NULL only if it cannot be started */
+    const struct catalog *catalog;         /* likewise */
     unsigned running;
     unsigned queued;
+    bool draining; /* connections of runs that have ended still deliver their last bytes */
 };
 
 struct engine_status engine_status_of(const struct engine *engine);

@@ -46,6 +46,8 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
     while (guest->listener.frame && (found = frame_next(&rest, &frame)) > 0)
         guest->listener.frame(guest->listener.context, &frame);
     buffer_consume(&guest->inbox, guest->inbox.size - rest.size);
+    if (guest->inbox.size == 0)
+        buffer_drop(&guest->inbox);
     if (guest->listener.closed && (got <= 0 || found < 0)) {
         struct guest_listener listener = guest->listener;
         guest_stop_listening(guest);
@@ -57,16 +59,25 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
 }
 
 /* A failure to write shows again on the reading side, after whatever init said last. */
-static void on_writable(evutil_socket_t fd, UNUSED short what, void *context)
+static void write_outbox(struct guest *guest)
+{
+    ssize_t sent =
+        send(guest->stream, guest->outbox.data + guest->sent, guest_backlog(guest), MSG_NOSIGNAL);
+    guest->sent += sent > 0 ? (size_t)sent : 0;
+    if (guest_backlog(guest) > 0 && (sent >= 0 || errno == EAGAIN || errno == EINTR)) {
+        (void)event_add(guest->writable, NULL);
+        return;
+    }
+    buffer_drop(&guest->outbox);
+    guest->sent = 0;
+}
+
+static void on_writable(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct guest *guest = context;
-    ssize_t sent =
-        send(fd, guest->outbox.data + guest->sent, guest->outbox.size - guest->sent, MSG_NOSIGNAL);
-    guest->sent += sent > 0 ? (size_t)sent : 0;
-    if (guest->sent < guest->outbox.size && (sent >= 0 || errno == EAGAIN || errno == EINTR))
-        (void)event_add(guest->writable, NULL);
-    else
-        buffer_drop(&guest->outbox);
+    write_outbox(guest);
+    if (guest_backlog(guest) == 0 && guest->listener.sent)
+        guest->listener.sent(guest->listener.context);
 }
 
 int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
@@ -74,7 +85,7 @@ int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
 {
     struct sandbox *sandbox = NULL;
     int stream = -1;
-    if (host->class->sandbox_create(host->isolation, spec, &sandbox, &stream, err) < 0)
+    if (host->class->sandbox_create(host->realm, spec, &sandbox, &stream, err) < 0)
         return error_result(err);
     struct guest *guest = NEW(struct guest);
     *guest = (struct guest){
@@ -99,14 +110,38 @@ void guest_stop_listening(struct guest *guest)
 
 void guest_send(struct guest *guest, struct buffer *frames)
 {
-    guest->outbox = buffer_take(frames);
+    if (guest_backlog(guest) == 0) {
+        guest->outbox = buffer_take(frames);
+        write_outbox(guest);
+        return;
+    }
+    buffer_consume(&guest->outbox, guest->sent);
     guest->sent = 0;
-    on_writable(guest->stream, EV_WRITE, guest);
+    buffer_add_span(&guest->outbox, buffer_span(frames));
+    buffer_drop(frames);
+}
+
+size_t guest_backlog(const struct guest *guest)
+{
+    return guest->outbox.size - guest->sent;
 }
 
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context)
 {
     guest->class->sandbox_measure(guest->sandbox, done, context);
+}
+
+struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec spec,
+                                       socket_opened *done, void *context)
+{
+    return guest->class->sandbox_open_socket(guest->sandbox, spec, done, context);
+}
+
+void guest_cancel_socket(struct guest *guest, struct socket_order **order)
+{
+    if (*order)
+        guest->class->sandbox_cancel_socket(*order);
+    *order = NULL;
 }
 
 void guest_drop(struct guest **guest)

@@ -10,13 +10,14 @@ struct guest;
 struct guest_listener {
     void (*frame)(void *context, const struct frame *frame);
     void (*closed)(void *context);
+    void (*sent)(void *context); /* a backlog has been cleared; may be NULL */
     void *context;
 };
 
 struct guest_host {
     struct event_base *loop;
     const struct isolation_class *class;
-    struct isolation *isolation;
+    struct realm *realm;
 };
 
 int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
@@ -24,8 +25,15 @@ int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
 void guest_listen(struct guest *guest, struct guest_listener listener);
 /* Hears no more, but can still be measured. */
 void guest_stop_listening(struct guest *guest);
-/* Takes over the bytes. One batch at a time. */
+/* Takes over the bytes. */
 void guest_send(struct guest *guest, struct buffer *frames);
+/* How many of them init has yet to take. */
+size_t guest_backlog(const struct guest *guest);
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context);
+/* A socket in the sandbox's network. Dropping the guest drops its orders, so cancel yours first. */
+struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec spec,
+                                       socket_opened *done, void *context);
+/* Only before its answer. Sets *order, which may be NULL, to NULL. */
+void guest_cancel_socket(struct guest *guest, struct socket_order **order);
 /* Destroys the sandbox, and sets *guest, which may be NULL, to NULL. */
 void guest_drop(struct guest **guest);

@@ -52,6 +52,8 @@ int process_start(struct service *service, const struct process_spec *spec,
                   struct process_events events, struct process **out, struct error *err);
 /* Kills it and its family, unless it has ended. No event follows. *process may be NULL. */
 void process_drop(struct process **process);
+/* The same, but its children live on. */
+void process_drop_alone(struct process **process);
 /* Hands the process to another owner. */
 void process_listen(struct process *process, struct process_events events);
 

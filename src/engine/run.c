@@ -81,6 +81,7 @@ static void drop_files(struct file *files, size_t count)
 
 void run_request_drop(struct run_request *request)
 {
+    free(request->environment);
     buffer_drop(&request->command);
     buffer_drop(&request->code);
     buffer_drop(&request->arguments);
@@ -120,6 +121,7 @@ void run_result_drop(struct run_result *result)
     for (size_t i = 0; i < result->skipped_count; i++)
         free(result->skipped[i].path);
     free(result->skipped);
+    refused_hosts_drop(&result->refused_hosts);
     *result = (struct run_result){0};
 }
 

@@ -6,6 +6,7 @@
 #include "engine/limits.h"
 #include "guest/protocol.h"
 #include "net/policy.h"
+#include "net/refused.h"
 
 #define MAX_INPUT_FILES 1000
 #define MAX_VARIABLES_SIZE (120 * KIB)
@@ -17,6 +18,7 @@ struct file {
 
 struct run_request {
     enum language language;
+    char *environment;     /* NULL for the default */
     struct buffer command; /* NUL-terminated words to exec instead of any code; the engine's own */
     struct buffer code;
     bool code_is_text;       /* already decoded, so a coding line in it no longer applies */
@@ -30,7 +32,7 @@ struct run_request {
     struct artifact_rules artifact_rules;
     const struct network_policy *allowed; /* the operator's ceiling; borrowed; NULL means off */
     struct network_policy *narrowed;      /* the request's own list; owned; NULL if it gave none */
-    bool save_figures;    /* open matplotlib figures become artifacts */
+    bool save_figures;                    /* open matplotlib figures become artifacts */
     bool lenient_results; /* JavaScript values that JSON lacks vanish, as in JSON.stringify */
 };
 
@@ -70,6 +72,7 @@ struct run_result {
     size_t artifact_count;
     struct skipped_file *skipped;
     size_t skipped_count;
+    struct refused_hosts refused_hosts;
     struct {
         double queue_ms;
         double wall_ms;

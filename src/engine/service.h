@@ -31,3 +31,4 @@ struct service *service_open(struct event_base *loop, struct guest *guest,
 void service_drop(struct service **service, const char *why);
 
 struct event_base *service_loop(const struct service *service);
+const char *service_folder(const struct service *service);

@@ -5,7 +5,9 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "engine/advice.h"
 #include "engine/outputs.h"
+#include "engine/record.h"
 
 #define KILLED (128 + SIGKILL)
 #define MAX_ERROR_REPORT MIB
@@ -159,6 +161,9 @@ static void explain_exit(struct transcript *transcript, const struct sandbox_usa
     else if (!has_exception)
         run_result_fail(result, RUN_ERROR, "nonzero_exit", "the program exited with code %d",
                         result->exit_code);
+    else if (!span_is(json_get(report, "package_is_present"), "true"))
+        advice_add(result, transcript->request->language,
+                   transcript->request->environment ?: DEFAULT_ENVIRONMENT);
 }
 
 static void accept_value(struct transcript *transcript)
@@ -169,7 +174,7 @@ static void accept_value(struct transcript *transcript)
     struct span value = span_of("null");
     struct json_fault fault;
     struct error err;
-    if (transcript->request->arguments.size == 0)
+    if (transcript->request->arguments.size == 0 && transcript->request->command.size == 0)
         return;
     if (sent.size > 0 && !json_check(buffer_span(&sent), &value, &fault))
         run_result_fail(result, RUN_ERROR, "invalid_result", "the result is not JSON: %s",

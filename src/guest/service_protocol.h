@@ -34,7 +34,7 @@ enum message_type {
     MESSAGE_MARK,         /* see REACH_OFFSPRING */
     MESSAGE_RESIZE,       /* nothing; struct terminal_size */
     MESSAGE_FLUSH,        /* asks for the output written so far, and then FLUSHED */
-    MESSAGE_DROP,         /* kills it as REACH_FAMILY does, and forgets it */
+    MESSAGE_DROP,         /* enum signal_reach: kills so much, and forgets the process */
     MESSAGE_STARTED,      /* its pid in the sandbox */
     MESSAGE_REFUSED,      /* an errno, as struct process_end lists them; why, as text */
     MESSAGE_FLUSHED,
@@ -60,7 +60,9 @@ enum signal_reach {
     REACH_PROCESS,
     REACH_GROUP,     /* its process group; with a terminal, the one in the foreground */
     REACH_FAMILY,    /* it, its descendants, and the rest of its session */
-    REACH_OFFSPRING, /* the children that it has had since the last MARK, and their descendants */
+    /* The children that it has had since the last MARK, and their descendants. Those that survive
+     * the signal are killed if it exits before the next MARK. */
+    REACH_OFFSPRING,
     REACH_COUNT
 };
 

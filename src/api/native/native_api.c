@@ -1,5 +1,6 @@
 #include "api/native/native_api.h"
 
+#include "api/ports/ports.h"
 #include "base/json.h"
 #include "build_info.h"
 #include "openapi_document.h"
@@ -48,7 +49,7 @@ static void write_limits(struct buffer *out, const char *name, const struct limi
 static void write_templates(struct buffer *out, const struct catalog *catalog)
 {
     buffer_add_text(out, ",\"templates\":[");
-    for (size_t i = 0; i < CATALOG_SIZE; i++) {
+    for (size_t i = 0; catalog && i < CATALOG_SIZE; i++) {
         const struct catalog_entry *entry = &catalog->entries[i];
         json_write_separator(out);
         buffer_add_text(out, "{");
@@ -76,9 +77,12 @@ static void get_status(struct api *api, struct http_request *request)
     buffer_add_text(&body, ",\"interpreters\":{");
     for (enum language language = 0; language < LANGUAGE_COUNT; language++)
         json_write_text_member(&body, languages[language].name,
-                               status.environment->interpreters[language]);
+                               status.environment ? status.environment->interpreters[language]
+                                                  : NULL);
     buffer_add_text(&body, "}");
     write_templates(&body, status.catalog);
+    json_write_key(&body, "network");
+    policy_write_json(&body, status.config->network);
     write_limits(&body, "limits", &status.config->limits);
     write_limits(&body, "max_limits", &status.config->ceilings);
     buffer_add_text(&body, "}");
@@ -90,6 +94,10 @@ const struct route native_routes[] = {
      .path = "/v1/run",
      .takes_body = true,
      .handle = native_post_run,
+     .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/v1/sandboxes/{id}/ports/{port}",
+     .handle = ports_get_link,
      .refuse = native_refuse},
     {.method = "GET", .path = "/v1/status", .handle = get_status, .refuse = native_refuse},
     {.method = "GET",

@@ -4,6 +4,7 @@
 #include "api/ragflow/python_literal.h"
 #include "api/ragflow/ragflow.h"
 #include "base/json.h"
+#include "engine/advice.h"
 #include "engine/run.h"
 
 /* RAGFlow sees a failure only in a reply with stderr and nothing else, whatever its status says. */
@@ -56,9 +57,12 @@ void ragflow_write_runner_error(struct buffer *out, int exit_code, const char *m
 static void write_limit(struct buffer *out, const struct run_result *result, int exit_code,
                         const char *message, const char *type)
 {
+    AUTO(buffer_drop) struct buffer notes = {0};
+    buffer_add_text(&notes, message);
+    refused_hosts_write(&notes, &result->refused_hosts);
     write_failure(out, &(struct outcome){.status = "resource_limit_exceeded",
                                          .exit_code = exit_code,
-                                         .err = span_of(message),
+                                         .err = buffer_span(&notes),
                                          .limit_type = type,
                                          .timed = result});
 }
@@ -67,8 +71,16 @@ static void write_program_error(struct buffer *out, const struct run_result *res
 {
     struct outcome outcome = {.exit_code = result->exit_code ?: 1,
                               .err = buffer_span(&result->err)};
-    if (span_trim(outcome.err).size == 0)
+    AUTO(buffer_drop) struct buffer advised = {0};
+    struct span advice = advice_in(buffer_span(&result->error_message));
+    if (span_trim(outcome.err).size == 0) {
         outcome.err = buffer_span(&result->error_message);
+    } else if (advice.size > 0) {
+        buffer_add_span(&advised, outcome.err);
+        buffer_printf(&advised, "%s%s\n", advised.data[advised.size - 1] == '\n' ? "" : "\n",
+                      advice.data);
+        outcome.err = buffer_span(&advised);
+    }
     if (span_trim(outcome.err).size == 0)
         outcome.err = span_of("the program failed without a message");
     if (span_contains(outcome.err, "Permission denied") ||
@@ -83,6 +95,10 @@ static void write_program_error(struct buffer *out, const struct run_result *res
         outcome.status = "program_error";
         outcome.error_type = "nonzero_exit";
     }
+    AUTO(buffer_drop) struct buffer notes = {0};
+    buffer_add_span(&notes, outcome.err);
+    refused_hosts_write(&notes, &result->refused_hosts);
+    outcome.err = buffer_span(&notes);
     write_failure(out, &outcome);
 }
 
@@ -131,6 +147,7 @@ static void write_success(struct buffer *out, const struct run_result *result)
     AUTO(buffer_drop) struct buffer notes = {0};
     AUTO(buffer_drop) struct buffer skipped = {0};
     buffer_add_span(&notes, buffer_span(&result->err));
+    refused_hosts_write(&notes, &result->refused_hosts);
     for (size_t i = 0; i < result->skipped_count; i++)
         note_skipped(&skipped, &notes, result->skipped[i].path,
                      skip_reason_text(result->skipped[i].reason));

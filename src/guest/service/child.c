@@ -83,6 +83,8 @@ void child_exited(struct child *child, struct process_exit exit)
 {
     if (child->exited)
         return;
+    if (child->family.pursues_offspring)
+        family_signal(&child->family, child->pid, SIGKILL, false);
     child->pid = 0;
     child->exited = true;
     child->exit = exit;
@@ -134,11 +136,11 @@ static void send_signal(struct child *child, int signal, enum signal_reach reach
         (void)kill(child->pid, signal);
 }
 
-static void drop(struct child *child)
+static void drop(struct child *child, enum signal_reach reach)
 {
     /* A file operation sees its streams close, and tidies up after itself. */
     if (child->kind != PROCESS_FILES)
-        send_signal(child, SIGKILL, REACH_FAMILY);
+        send_signal(child, SIGKILL, reach);
     child_free(child);
 }
 
@@ -165,7 +167,7 @@ void children_obey(struct service *service, const struct message *message)
         family_mark(&child->family);
         break;
     case MESSAGE_DROP:
-        drop(child);
+        drop(child, message->detail);
         break;
     default:
         relay_obey(child, message);

@@ -31,6 +31,7 @@ static void list_pids(struct buffer *pids)
 
 void family_mark(struct family *family)
 {
+    family->pursues_offspring = false;
     buffer_drop(&family->pursued);
     buffer_truncate(&family->marked, 0);
     list_pids(&family->marked);
@@ -145,6 +146,7 @@ static void signal_pursued(const struct family *family, int signal)
 
 void family_signal(struct family *family, pid_t head, int signal, bool whole)
 {
+    family->pursues_offspring = !whole;
     (void)pursue(family, head, whole);
     /* The stopped cannot fork, and keep their children where the next look finds them. */
     for (int round = 0; signal == SIGKILL && round < MAX_FREEZING_ROUNDS; round++) {

@@ -18,6 +18,7 @@ struct relative {
 struct family {
     struct buffer marked;  /* pid_t: all that existed at the last mark */
     struct buffer pursued; /* struct relative: signalled since then, and perhaps now orphans */
+    bool pursues_offspring;
 };
 
 void family_mark(struct family *family);

@@ -1,0 +1,417 @@
+/*
+ * What a process says is put in its command's log, and each attachment catches up from there in an
+ * event of its own. So one of them may drop anything without upsetting the others.
+ */
+#include "engine/command.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/timer.h"
+#include "engine/output_log.h"
+
+/* How long the sandbox has to say that a command has started, or has been killed. */
+#define START_MS 30000
+#define KILL_MS 2000
+
+struct attachment {
+    LIST_ENTRY(attachment) entry;
+    struct command *command;
+    struct command_events events;
+    struct event *wake;
+    uint64_t position;
+    bool held;
+    bool told_started;
+    bool told_ended;
+    bool due_drained;
+    bool telling;
+    bool dropped; /* while telling */
+};
+
+struct command {
+    TAILQ_ENTRY(command) entry;
+    struct commands *commands; /* NULL once it is no longer listed */
+    struct event_base *loop;
+    struct command_info info;
+    struct process *process;
+    struct event *timer;
+    struct output_log log;
+    LIST_HEAD(, attachment) attachments;
+    double started_ms;
+    double timeout_s;
+    size_t output_left;
+    enum run_status stopped_for; /* RUN_OK until it is being stopped */
+    bool input_ended;
+};
+
+struct commands {
+    struct service *service;
+    TAILQ_HEAD(, command) list; /* newest first */
+};
+
+struct commands *commands_new(struct service *service)
+{
+    struct commands *commands = NEW(struct commands);
+    commands->service = service;
+    TAILQ_INIT(&commands->list);
+    return commands;
+}
+
+/* Takes it off the list, and frees it unless somebody is attached. */
+static void forget(struct command *command)
+{
+    if (command->commands)
+        TAILQ_REMOVE(&command->commands->list, command, entry);
+    command->commands = NULL;
+    if (!LIST_EMPTY(&command->attachments))
+        return;
+    process_drop(&command->process);
+    event_free(command->timer);
+    output_log_drop(&command->log);
+    buffer_drop(&command->info.arguments);
+    buffer_drop(&command->info.variables);
+    free(command->info.folder);
+    free(command->info.user);
+    free(command->info.tag);
+    free(command);
+}
+
+void commands_drop(struct commands **commands)
+{
+    if (!*commands)
+        return;
+    for (struct command *command = TAILQ_FIRST(&(*commands)->list), *next; command;
+         command = next) {
+        next = TAILQ_NEXT(command, entry);
+        forget(command);
+    }
+    free(*commands);
+    *commands = NULL;
+}
+
+static void wake_attachments(struct command *command)
+{
+    struct attachment *attachment = NULL;
+    LIST_FOREACH (attachment, &command->attachments, entry)
+        event_active(attachment->wake, 0, 0);
+}
+
+/* Forgets the output that nobody needs, and holds the process while somebody lags. */
+static void regulate(struct command *command)
+{
+    uint64_t slowest = output_log_end(&command->log);
+    bool held = false;
+    struct attachment *attachment = NULL;
+    LIST_FOREACH (attachment, &command->attachments, entry) {
+        slowest = attachment->position < slowest ? attachment->position : slowest;
+        held |= attachment->held;
+    }
+    held |= output_log_end(&command->log) - slowest > SERVICE_WINDOW;
+    output_log_trim(&command->log, slowest, command->info.background ? COMMAND_KEPT_OUTPUT : 0);
+    command->info.truncated = command->log.start > 0;
+    if (command->process)
+        process_hold(command->process, held && command->stopped_for == RUN_OK);
+}
+
+void command_result_conclude(struct command_result *result, enum run_status stopped_for)
+{
+    if (stopped_for != RUN_OK)
+        result->exit.code = 128 + (result->exit.signal = SIGKILL);
+    result->status = stopped_for != RUN_OK                           ? stopped_for
+                     : result->exit.code == 0 && !result->failure.code ? RUN_OK
+                                                                       : RUN_ERROR;
+}
+
+static void forget_oldest_ended(struct commands *commands)
+{
+    unsigned count = 0;
+    for (struct command *command = TAILQ_FIRST(&commands->list), *next; command; command = next) {
+        next = TAILQ_NEXT(command, entry);
+        if (command->info.ended && ++count >= COMMANDS_KEPT)
+            forget(command);
+    }
+}
+
+static void on_ended(void *context, const struct process_end *end)
+{
+    struct command *command = context;
+    struct command_result *result = &command->info.result;
+    *result = (struct command_result){
+        .failure = end->failure, .exit = end->exit, .wall_ms = clock_ms() - command->started_ms};
+    /* It had ended in time, and only its output was still waiting to be read. */
+    if (command->stopped_for == RUN_TIMEOUT && end->exit.signal != SIGKILL)
+        command->stopped_for = RUN_OK;
+    command_result_conclude(result, command->stopped_for);
+    process_drop(&command->process);
+    (void)evtimer_del(command->timer);
+    wake_attachments(command);
+    bool kept = command->commands && command->info.background && command->info.pid > 0;
+    if (kept)
+        forget_oldest_ended(command->commands);
+    command->info.ended = true;
+    if (!kept)
+        forget(command);
+}
+
+static void stop(struct command *command, enum run_status reason)
+{
+    command->stopped_for = reason;
+    if (command->output_left > COMMAND_LAST_OUTPUT)
+        command->output_left = COMMAND_LAST_OUTPUT;
+    process_signal(command->process, SIGKILL, REACH_FAMILY);
+    timer_arm(command->timer, KILL_MS);
+    regulate(command);
+}
+
+static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct command *command = context;
+    struct process_end end = {.exit.signal = SIGKILL};
+    if (command->info.pid > 0 && command->stopped_for == RUN_OK) {
+        stop(command, RUN_TIMEOUT);
+        return;
+    }
+    if (command->timeout_s > 0 && command->timeout_s * 1e3 <= START_MS)
+        command->stopped_for = command->stopped_for ?: RUN_TIMEOUT;
+    if (command->stopped_for == RUN_OK)
+        (void)error_set(&end.failure, ETIMEDOUT, "the sandbox does not answer; restart it");
+    on_ended(command, &end);
+}
+
+static void on_started(void *context, int pid)
+{
+    struct command *command = context;
+    command->info.pid = pid;
+    if (command->timeout_s > 0)
+        timer_arm(command->timer, command->started_ms + command->timeout_s * 1e3 - clock_ms());
+    else
+        (void)evtimer_del(command->timer);
+    wake_attachments(command);
+}
+
+static void on_output(void *context, enum stream stream, struct span bytes)
+{
+    struct command *command = context;
+    bool too_much = bytes.size > command->output_left;
+    bytes.size = too_much ? command->output_left : bytes.size;
+    command->output_left -= bytes.size;
+    if (bytes.size > 0)
+        output_log_add(&command->log, stream, bytes);
+    if (too_much && command->stopped_for == RUN_OK)
+        stop(command, RUN_OUTPUT_LIMIT);
+    regulate(command);
+    wake_attachments(command);
+}
+
+static void on_drained(void *context)
+{
+    struct command *command = context;
+    struct attachment *attachment = NULL;
+    LIST_FOREACH (attachment, &command->attachments, entry)
+        attachment->due_drained = true;
+    wake_attachments(command);
+}
+
+/* Tells one thing. Returns false if there is nothing to tell; otherwise it may be gone. */
+static bool tell(struct attachment *attachment)
+{
+    const struct command *command = attachment->command;
+    const struct command_events *events = &attachment->events;
+    enum stream stream;
+    struct span bytes;
+    if (command->info.pid > 0 && !attachment->told_started) {
+        attachment->told_started = true;
+        if (events->started)
+            events->started(events->context, &command->info);
+    } else if (attachment->due_drained) {
+        attachment->due_drained = false;
+        if (events->drained)
+            events->drained(events->context);
+    } else if (output_log_next(&command->log, &attachment->position, &stream, &bytes)) {
+        if (events->output)
+            events->output(events->context, stream, bytes);
+    } else if (command->info.ended && !attachment->told_ended) {
+        struct command_result result = command->info.result;
+        attachment->told_ended = true;
+        events->ended(events->context, &result);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void on_wake(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct attachment *attachment = context;
+    attachment->telling = true;
+    while (!attachment->dropped && tell(attachment))
+        continue;
+    attachment->telling = false;
+    if (attachment->dropped)
+        free(attachment);
+    else
+        regulate(attachment->command);
+}
+
+static struct attachment *attach(struct command *command, bool replay, struct command_events events)
+{
+    struct attachment *attachment = NEW(struct attachment);
+    *attachment = (struct attachment){
+        .command = command,
+        .events = events,
+        .wake = event_new(command->loop, -1, 0, on_wake, attachment),
+        .position = replay ? command->log.start : output_log_end(&command->log),
+    };
+    LIST_INSERT_HEAD(&command->attachments, attachment, entry);
+    return attachment;
+}
+
+int command_attach(struct command *command, bool replay, struct command_events events,
+                   struct attachment **out, struct error *err)
+{
+    unsigned count = 0;
+    const struct attachment *other = NULL;
+    LIST_FOREACH (other, &command->attachments, entry)
+        count++;
+    if (count >= COMMAND_MAX_ATTACHMENTS)
+        return error_set(err, EBUSY, "%d clients are attached to the process already; detach one",
+                         COMMAND_MAX_ATTACHMENTS);
+    *out = attach(command, replay, events);
+    event_active((*out)->wake, 0, 0);
+    return 0;
+}
+
+struct command *attachment_command(const struct attachment *attachment)
+{
+    return attachment->command;
+}
+
+void attachment_hold(struct attachment *attachment, bool held)
+{
+    attachment->held = held;
+    /* Otherwise on_wake will, and the bytes that it is telling must stay where they are. */
+    if (!attachment->telling)
+        regulate(attachment->command);
+}
+
+void attachment_drop(struct attachment **attachment)
+{
+    struct attachment *dropped = *attachment;
+    *attachment = NULL;
+    if (!dropped)
+        return;
+    struct command *command = dropped->command;
+    LIST_REMOVE(dropped, entry);
+    event_free(dropped->wake);
+    dropped->dropped = true;
+    if (!dropped->telling)
+        free(dropped);
+    if (LIST_EMPTY(&command->attachments) && (!command->commands || !command->info.background))
+        forget(command);
+    else
+        regulate(command);
+}
+
+static char *copy_of(const char *text)
+{
+    return text ? string_format("%s", text) : NULL;
+}
+
+int command_start(struct commands *commands, const struct command_request *request,
+                  struct command_events events, struct attachment **out, struct error *err)
+{
+    const struct process_spec *spec = &request->process;
+    struct command *command = NEW(struct command);
+    struct process_events heard = {.started = on_started,
+                                   .output = on_output,
+                                   .drained = on_drained,
+                                   .ended = on_ended,
+                                   .context = command};
+    struct process *process = NULL;
+    if (process_start(commands->service, spec, heard, &process, err) < 0) {
+        free(command);
+        return error_result(err);
+    }
+    struct event_base *loop = service_loop(commands->service);
+    *command = (struct command){.commands = commands,
+                                .loop = loop,
+                                .info = {.folder = copy_of(spec->folder),
+                                         .user = copy_of(spec->user),
+                                         .tag = copy_of(request->tag),
+                                         .options = spec->options,
+                                         .background = request->background},
+                                .process = process,
+                                .timer = evtimer_new(loop, on_timer, command),
+                                .started_ms = clock_ms(),
+                                .timeout_s = request->timeout_s,
+                                .output_left = request->output_limit ?: SIZE_MAX};
+    buffer_add_span(&command->info.arguments, spec->arguments);
+    buffer_add_span(&command->info.variables, spec->variables);
+    TAILQ_INSERT_HEAD(&commands->list, command, entry);
+    double timeout_ms = request->timeout_s * 1e3;
+    timer_arm(command->timer, timeout_ms > 0 && timeout_ms < START_MS ? timeout_ms : START_MS);
+    *out = attach(command, true, events);
+    return 0;
+}
+
+struct command *commands_next(struct commands *commands, struct command *command)
+{
+    do
+        command = command ? TAILQ_NEXT(command, entry) : TAILQ_FIRST(&commands->list);
+    while (command && command->info.pid == 0);
+    return command;
+}
+
+struct command *commands_find(struct commands *commands, int pid)
+{
+    struct command *command = NULL;
+    do
+        command = commands_next(commands, command);
+    while (command && command->info.pid != pid);
+    return command;
+}
+
+const struct command_info *command_info_of(const struct command *command)
+{
+    return &command->info;
+}
+
+int command_write(struct command *command, struct span bytes, struct error *err)
+{
+    const struct process_options *options = &command->info.options;
+    if (!command->process)
+        return error_set(err, EPIPE, "the process has ended");
+    if (options->terminal.columns == 0 && (!options->has_input || command->input_ended))
+        return error_set(err, EPIPE,
+                         "the process's stdin is closed; start it with \"keep_stdin\": true, and "
+                         "close it only at the end");
+    process_write(command->process, STREAM_STDIN, bytes);
+    return 0;
+}
+
+size_t command_backlog(const struct command *command)
+{
+    return command->process ? process_backlog(command->process, STREAM_STDIN) : 0;
+}
+
+void command_end_input(struct command *command)
+{
+    command->input_ended = true;
+    if (command->process)
+        process_end_input(command->process, STREAM_STDIN);
+}
+
+void command_signal(struct command *command, int signal, enum signal_reach reach)
+{
+    if (command->process)
+        process_signal(command->process, signal, reach);
+}
+
+void command_resize(struct command *command, struct terminal_size size)
+{
+    if (command->process)
+        process_resize(command->process, size);
+}

@@ -1,0 +1,30 @@
+/* What service.c and process.c share. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "engine/service.h"
+#include "guest/service_protocol.h"
+
+struct service {
+    struct event_base *loop;
+    struct guest *guest;
+    struct service_events events;
+    struct buffer variables;
+    char *folder;
+    struct buffer outgoing; /* gathered until the end of the loop's turn, or until READY */
+    struct event *post;
+    TAILQ_HEAD(, process) processes;
+    unsigned process_count;
+    uint32_t last_number;
+    bool ready;
+    bool congested; /* some input is waiting for the backlog to clear */
+};
+
+void service_post(struct service *service, struct message message);
+size_t service_backlog(const struct service *service);
+
+/* False if the message breaks the protocol. Otherwise the service may be gone. */
+MUST_USE bool processes_hear(struct service *service, const struct message *message);
+void processes_resume_input(struct service *service);
+void processes_abandon(struct service *service, const char *why);
