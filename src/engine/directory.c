@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "net/gateway.h"
 
 #define TOKEN_DIGITS 40
 
@@ -25,9 +26,11 @@ struct port_dial {
     struct port_dial_events events;
 };
 
-void directory_add(struct directory *directory, struct listing *listing, struct guest *guest)
+void directory_add(struct directory *directory, struct listing *listing, struct guest *guest,
+                   struct gateway *const *gateway)
 {
-    *listing = (struct listing){.id = id_generate(&directory->node_prefix), .guest = guest};
+    *listing = (struct listing){
+        .id = id_generate(&directory->node_prefix), .guest = guest, .gateway = gateway};
     LIST_INSERT_HEAD(&directory->listings, listing, entry);
 }
 
@@ -121,6 +124,10 @@ static void on_opened(void *context, int socket)
         return;
     }
     dial->socket = socket;
+    if (gateway_holds_port(*dial->listing->gateway, dial->port)) {
+        answer(dial, -EADDRINUSE);
+        return;
+    }
     struct sockaddr_in address = {.sin_family = AF_INET,
                                   .sin_port = htons(dial->port),
                                   .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};

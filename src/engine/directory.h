@@ -7,6 +7,7 @@
 #include "engine/guest.h"
 #include "engine/id.h"
 
+struct gateway;
 struct port_dial;
 struct port_token;
 
@@ -15,6 +16,7 @@ struct listing {
     LIST_ENTRY(listing) entry;
     struct id id; /* kept after the listing is removed */
     struct guest *guest;
+    struct gateway *const *gateway;
     LIST_HEAD(, port_dial) dials;
     struct port_token *tokens;
     size_t token_count;
@@ -25,8 +27,9 @@ struct directory {
     LIST_HEAD(, listing) listings;
 };
 
-/* Gives the listing its id. */
-void directory_add(struct directory *directory, struct listing *listing, struct guest *guest);
+/* Gives the listing its id. `gateway` is where the owner keeps the sandbox's, which may be NULL. */
+void directory_add(struct directory *directory, struct listing *listing, struct guest *guest,
+                   struct gateway *const *gateway);
 /* NULL if there is none. Do not keep the result beyond this turn of the loop. */
 struct listing *directory_find(const struct directory *directory, struct span id);
 /* Call it before the guest is dropped. Does nothing if the listing is unlisted. */
@@ -39,7 +42,8 @@ const char *listing_issue_token(struct listing *listing, uint16_t port);
 
 /* Both come from the loop, at most once, and may drop the dial. */
 struct port_dial_events {
-    socket_opened *connected;        /* ECONNREFUSED if nothing listens */
+    /* ECONNREFUSED if nothing listens, and EADDRINUSE if the port leads back to the host. */
+    socket_opened *connected;
     void (*unlisted)(void *context); /* before `connected`, which then never comes, or after */
     void *context;
 };

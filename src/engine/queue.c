@@ -126,7 +126,7 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
                     source != NULL);
     leave_state(run);
     run->state = RUN_RUNNING;
-    directory_add(run->queue->directory, &run->listing, guest);
+    directory_add(run->queue->directory, &run->listing, guest, &run->execution.gateway);
     if (run->events.started)
         event_active(run->timer, EV_TIMEOUT, 0);
     run->queue->running += !run->for_job;

@@ -194,6 +194,16 @@ static void apply_permit(struct gateway *gateway)
     open_loopback_posts(gateway, &gateway->permit.narrowed);
 }
 
+bool gateway_holds_port(const struct gateway *gateway, uint16_t port)
+{
+    for (const struct post *post = gateway ? LIST_FIRST(&gateway->posts) : NULL; post;
+         post = LIST_NEXT(post, entry))
+        if (post->spec.kind == SOCKET_STREAM && post->spec.address.sin_port == htons(port) &&
+            post->spec.address.sin_addr.s_addr == htonl(INADDR_LOOPBACK))
+            return true;
+    return false;
+}
+
 struct gateway *gateway_open(struct egress *egress, struct socket_source source,
                              const struct network_policy *allowed,
                              const struct network_policy *narrowed, gateway_ready *ready,

@@ -40,6 +40,8 @@ struct gateway *gateway_open(struct egress *egress, struct socket_source source,
  */
 void gateway_set_policy(struct gateway *gateway, const struct network_policy *allowed,
                         const struct network_policy *narrowed);
+/* Whether that port of the sandbox's 127.0.0.1 leads to the host's. gateway may be NULL. */
+bool gateway_holds_port(const struct gateway *gateway, uint16_t port);
 /* Hands over those since the last call. */
 struct refused_hosts gateway_take_refused(struct gateway *gateway);
 /*

@@ -18,6 +18,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from harness import KEY, PATIENCE_S, Response, wait_until
+from targets import Target
 
 PROGRAM = (Path(__file__).parent / "guest_servers/port_server.py").read_text()
 HTTP_PORT, WEBSOCKET_PORT = 8000, 8001
@@ -282,6 +283,18 @@ def test_what_cannot_be_reached_is_explained(port):
 
 def test_the_hosts_own_ports_are_out_of_reach(port):
     assert refusal(port.sibling(port.server.port).request("/healthz")) == (502, "port_not_open")
+
+
+def test_a_sandbox_with_a_network_is_reached_and_leads_nowhere_else(start_server):
+    with Target() as target:
+        server = start_server(network=f"localhost:{target.port}", warm=False)
+        with serving_guest(server) as port:
+            assert port.request().status == 200
+            assert refusal(port.sibling(8002).request()) == (502, "port_not_open")
+            assert refusal(port.sibling(target.port).request()) == (502, "port_not_open")
+            port.request("/exit")
+            assert list(port.events)[-1][1]["refused_hosts"] == []
+        assert target.calls == 0
 
 
 def test_head_keeps_its_length_and_has_no_body(port):

@@ -110,6 +110,11 @@ static void on_connected(void *context, int socket)
                string_format("nothing listens on port %u in the sandbox; start a server there, on "
                              "127.0.0.1 or 0.0.0.0",
                              visit->port));
+    } else if (socket == -EADDRINUSE) {
+        refuse(visit, 502, "port_not_open",
+               string_format("port %u is the host's, lent to the sandbox by the setting network; "
+                             "serve on another",
+                             visit->port));
     } else if (socket < 0) {
         refuse(visit, 502, "port_unreachable",
                string_format("cannot connect to port %u in the sandbox: %s", visit->port,
