@@ -8,7 +8,8 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
-static const struct route *const route_tables[] = {native_routes, ragflow_routes};
+static const struct route *const route_tables[] = {native_routes, environment_routes,
+                                                   ragflow_routes};
 
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
 {
@@ -162,6 +163,18 @@ static void refuse_unknown(struct http_request *request)
     }
 }
 
+static void refuse_method(struct http_request *request)
+{
+    AUTO(buffer_drop) struct buffer methods = {0};
+    for (size_t i = 0; i < COUNT(route_tables); i++)
+        for (const struct route *route = route_tables[i]; route->path; route++)
+            if (match_path(route->path, span_of(http_path(request)), NULL, NULL))
+                buffer_printf(&methods, "%s%s", methods.size > 0 ? ", " : "", route->method);
+    AUTO(string_drop) char *message = string_format("use %s on this route", buffer_text(&methods));
+    http_add_header(request, "Allow", buffer_text(&methods));
+    refuse(request, 405, "method_not_allowed", message);
+}
+
 static void on_headers(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
@@ -169,11 +182,12 @@ static void on_headers(void *context, struct http_request *request)
     if (!route) {
         refuse_unknown(request);
     } else if (strcmp(route->method, method_of(request)) != 0) {
-        AUTO(string_drop) char *message = string_format("use %s on this route", route->method);
-        http_add_header(request, "Allow", route->method);
-        refuse(request, 405, "method_not_allowed", message);
+        refuse_method(request);
     } else if (door->owner_only || admit(door->api, route, request)) {
-        http_accept_body(request, route->takes_body ? door->api->config.max_body : 0);
+        if (route->open_body)
+            route->open_body(door->api, request);
+        else
+            http_accept_body(request, route->takes_body ? door->api->config.max_body : 0);
     }
 }
 

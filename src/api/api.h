@@ -55,12 +55,16 @@ struct route {
     bool takes_body;
     /* Replies and returns false to refuse. */
     bool (*admit)(struct api *api, struct http_request *request);
+    /* For a body that is not kept in memory: calls http_stream_body, once the request is admitted.
+     */
+    void (*open_body)(struct api *api, struct http_request *request);
     void (*handle)(struct api *api, struct http_request *request);
     /* The dialect's own error form. */
     void (*refuse)(struct http_request *request, struct refusal refusal);
 };
 
 extern const struct route native_routes[];
+extern const struct route environment_routes[];
 extern const struct route ragflow_routes[];
 
 /* The segment, percent-decoded, that stands for {name} in the path of the request's route. */

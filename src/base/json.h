@@ -33,6 +33,8 @@ MUST_USE bool json_check(struct span text, struct span *value, struct json_fault
 enum json_type json_type_of(struct span value);
 const char *json_type_name(enum json_type type);
 
+/* The value if it is an array or object as wanted, or else an empty one. */
+struct span json_or_empty(struct span value, enum json_type wanted);
 /* Takes the next element or member off *rest, which starts as the whole array or object. */
 bool json_next_element(struct span *rest, struct span *value);
 /* key is still a JSON string, with its quotes. */

@@ -168,3 +168,8 @@ bool json_read_entries(struct span array, struct buffer *list)
     }
     return true;
 }
+
+struct span json_or_empty(struct span value, enum json_type wanted)
+{
+    return json_type_of(value) == wanted ? value : span_of(wanted == JSON_IS_ARRAY ? "[]" : "{}");
+}

@@ -64,3 +64,29 @@ void utf8_add(struct buffer *out, uint32_t code_point)
     bytes[0] = (uint8_t)(lead_marks[size] | code_point);
     buffer_add(out, bytes, size);
 }
+
+static uint32_t unit_at(struct span bytes, size_t at, bool big_endian)
+{
+    if (at + 1 >= bytes.size)
+        return 0;
+    return (uint32_t)(unsigned char)bytes.data[at + !big_endian] << 8 |
+           (unsigned char)bytes.data[at + big_endian];
+}
+
+void utf8_from_saved_text(struct buffer *out, struct span bytes)
+{
+    bool big_endian = span_starts_with(bytes, "\xFE\xFF");
+    if (!big_endian && !span_starts_with(bytes, "\xFF\xFE")) {
+        buffer_add_span(out, span_without_bom(bytes));
+        return;
+    }
+    for (size_t at = 2; at + 1 < bytes.size; at += 2) {
+        uint32_t unit = unit_at(bytes, at, big_endian);
+        uint32_t next = unit_at(bytes, at + 2, big_endian);
+        bool is_pair = unit >> 10 == 0x36 && next >> 10 == 0x37;
+        utf8_add(out, is_pair              ? 0x10000 + ((unit & 0x3FF) << 10 | (next & 0x3FF))
+                      : unit >> 11 == 0x1B ? 0xFFFD
+                                           : unit);
+        at += is_pair ? 2 : 0;
+    }
+}

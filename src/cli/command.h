@@ -15,6 +15,7 @@ struct option {
 struct invocation {
     struct settings settings;
     const char *operand;
+    struct buffer more_operands; /* each NUL-terminated */
     struct given_option {
         const char *name;
         const char *value;
@@ -23,8 +24,9 @@ struct invocation {
 };
 
 struct command {
-    const char *name;
-    const char *operand; /* for the help; NULL if it takes none */
+    const char *name;          /* one word, or a group's and its own; NULL ends a table */
+    const char *operand;       /* for the help; NULL if it takes none */
+    const char *more_operands; /* likewise, for any number after the first */
     const char *summary;
     const char *examples;
     const struct option *options;
@@ -32,9 +34,10 @@ struct command {
     int (*run)(const struct invocation *invocation); /* returns the exit code */
 };
 
-extern const struct command run_command;
-extern const struct command serve_command;
-extern const struct command doctor_command;
+extern const struct command run_commands[];
+extern const struct command serve_commands[];
+extern const struct command env_commands[];
+extern const struct command doctor_commands[];
 
 /* The option's last value: "" for one that takes none, and NULL if it was not given. */
 const char *invocation_option(const struct invocation *invocation, const char *name);

@@ -4,8 +4,12 @@
 #include <yaml.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "cli/settings.h"
+
+/* The environments, one of them, its preloads, and a list. */
+#define MAX_ENVIRONMENTS_DEPTH 4
 
 struct reader {
     yaml_parser_t parser;
@@ -90,6 +94,59 @@ static int read_setting(struct reader *reader, const char *name, size_t line)
     return 0;
 }
 
+static int read_as_json(struct reader *reader, struct buffer *out, unsigned depth);
+
+static int read_member(struct reader *reader, struct buffer *out, struct buffer *seen,
+                       unsigned depth)
+{
+    if (reader->event.type != YAML_SCALAR_EVENT)
+        return refuse(reader, "expected a name");
+    AUTO(string_drop) char *name = span_copy(scalar_of(reader));
+    if (span_has_entry(buffer_span(seen), name))
+        return refuse(reader, "this name is given twice; keep one");
+    buffer_add_entry(seen, name);
+    json_write_key(out, name);
+    return advance(reader) < 0 ? error_result(reader->err) : read_as_json(reader, out, depth);
+}
+
+/* Every scalar becomes a string, or null. */
+static int read_as_json(struct reader *reader, struct buffer *out, unsigned depth)
+{
+    bool is_mapping = reader->event.type == YAML_MAPPING_START_EVENT;
+    if (reader->event.type == YAML_SCALAR_EVENT) {
+        if (scalar_of(reader).size > 0)
+            json_write_string(out, scalar_of(reader));
+        else
+            buffer_add_text(out, "null");
+        return 0;
+    }
+    if (depth == MAX_ENVIRONMENTS_DEPTH)
+        return refuse(reader, "expected a plain value");
+    AUTO(buffer_drop) struct buffer seen = {0};
+    buffer_add_text(out, is_mapping ? "{" : "[");
+    while (advance(reader) == 0) {
+        if (reader->event.type == (is_mapping ? YAML_MAPPING_END_EVENT : YAML_SEQUENCE_END_EVENT)) {
+            buffer_add_text(out, is_mapping ? "}" : "]");
+            return 0;
+        }
+        if (!is_mapping)
+            json_write_separator(out);
+        if ((is_mapping ? read_member(reader, out, &seen, depth + 1)
+                        : read_as_json(reader, out, depth + 1)) < 0)
+            break;
+    }
+    return error_result(reader->err);
+}
+
+static int read_environments(struct reader *reader)
+{
+    if (reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)
+        return 0;
+    if (reader->event.type != YAML_MAPPING_START_EVENT || reader->texts->environments.size > 0)
+        return refuse(reader, "expected one section environments, with a section for each");
+    return read_as_json(reader, &reader->texts->environments, 0);
+}
+
 static int read_mapping(struct reader *reader, const char *section)
 {
     for (;;) {
@@ -105,6 +162,11 @@ static int read_mapping(struct reader *reader, const char *section)
                                    (const char *)reader->event.data.scalar.value);
         if (advance(reader) < 0)
             return error_result(reader->err);
+        if (span_is(span_of(name), "environments")) {
+            if (read_environments(reader) < 0)
+                return error_result(reader->err);
+            continue;
+        }
         bool is_section = span_list_has(span_of("install limits max_limits network ports ragflow"),
                                         ' ', span_of(name));
         if (is_section && reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)

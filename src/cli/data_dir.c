@@ -25,7 +25,8 @@ int data_dir_claim(const char *path, struct error *err)
         return error_errno(err, "cannot open the data folder %s", path);
     if (flock(folder, LOCK_EX | LOCK_NB) < 0)
         return error_set(err, EBUSY,
-                         "another server is using %s; stop it, or give this one its own --data-dir",
+                         "another server is using %s, or `hutch env` is; stop it, or give this one "
+                         "its own --data-dir",
                          path);
     return fd_take(&folder);
 }

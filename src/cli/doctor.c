@@ -226,9 +226,11 @@ static int examine(const struct invocation *invocation)
     return doctor.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-const struct command doctor_command = {
-    .name = "doctor",
-    .summary = "Try each layer of isolation, and say how to mend what does not work",
-    .examples = "  hutch doctor\n  hutch doctor --python ~/project/.venv/bin/python\n",
-    .run = examine,
-};
+const struct command doctor_commands[] = {
+    {
+        .name = "doctor",
+        .summary = "Try each layer of isolation, and say how to mend what does not work",
+        .examples = "  hutch doctor\n  hutch doctor --python ~/project/.venv/bin/python\n",
+        .run = examine,
+    },
+    {0}};

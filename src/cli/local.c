@@ -3,7 +3,9 @@
 #include <event2/event.h>
 
 #include "api/native/run_json.h"
+#include "cli/change_source.h"
 #include "cli/loop.h"
+#include "engine/jobs.h"
 
 static void on_broken(void *context, const struct error *why)
 {
@@ -17,6 +19,23 @@ int local_open(struct local_engine *local, const struct engine_config *config, s
     return engine_open(local->loop, config,
                        (struct engine_events){.broken = on_broken, .context = local},
                        &local->engine, err);
+}
+
+int local_open_for(struct local_engine *local, const struct settings *settings, enum store_use use,
+                   struct error *err)
+{
+    struct engine_config config = settings->engine;
+    config.pool_size = 0;
+    config.store_use = settings->environments ? STORE_WRITE : use;
+    if (local_open(local, &config, err) < 0)
+        return error_result(err);
+    return declare_environments(settings, local->engine, err);
+}
+
+void local_settle(struct local_engine *local)
+{
+    while (!jobs_are_idle(engine_jobs(local->engine)))
+        (void)event_base_loop(local->loop, EVLOOP_ONCE);
 }
 
 void local_drop(struct local_engine *local)
@@ -70,4 +89,32 @@ int local_run(struct local_engine *local, struct span request, output_sink *sink
     *out = progress.run;
     const struct run_result *result = run_result_of(progress.run);
     return result->status >= RUN_BUSY ? error_set(err, EIO, "%s", result->error_message.data) : 0;
+}
+
+struct job_watch {
+    struct job *job;
+    output_sink *sink;
+    size_t passed;
+};
+
+static void on_progress(void *context)
+{
+    struct job_watch *watch = context;
+    struct span progress = buffer_span(&job_outcome_of(watch->job)->progress);
+    watch->sink(NULL, true, span_from(progress, watch->passed));
+    watch->passed = progress.size;
+}
+
+int local_change(struct local_engine *local, struct change *change, output_sink *sink,
+                 struct buffer *reply, struct error *err)
+{
+    struct job_watch watch = {.sink = sink};
+    struct job_events events = {.progress = on_progress, .done = on_progress, .context = &watch};
+    if (jobs_submit(engine_jobs(local->engine), change, events, &watch.job, err) < 0)
+        return error_result(err);
+    local_settle(local);
+    *err = job_outcome_of(watch.job)->error;
+    buffer_add_span(reply, buffer_span(&job_outcome_of(watch.job)->result));
+    job_drop(&watch.job);
+    return err->code != 0 ? error_result(err) : 0;
 }

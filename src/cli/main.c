@@ -9,7 +9,8 @@
 #include "build_info.h"
 #include "cli/command.h"
 
-static const struct command *const commands[] = {&run_command, &serve_command, &doctor_command};
+static const struct command *const tables[] = {run_commands, serve_commands, env_commands,
+                                               doctor_commands};
 
 const char *invocation_option(const struct invocation *invocation, const char *name)
 {
@@ -19,13 +20,24 @@ const char *invocation_option(const struct invocation *invocation, const char *n
     return NULL;
 }
 
+/* Those of one group, or all for "". Returns how many; out may be NULL. */
+static size_t print_commands(FILE *out, const char *group)
+{
+    AUTO(string_drop) char *prefix = string_format(*group ? "%s " : "%s", group);
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT(tables); i++)
+        for (const struct command *command = tables[i]; command->name; command++)
+            if (span_starts_with(span_of(command->name), prefix) && ++count && out)
+                (void)fprintf(out, "  %-18s %s\n", command->name, command->summary);
+    return count;
+}
+
 static void print_overview(FILE *out)
 {
     (void)fputs("Hutch runs untrusted Python, JavaScript and bash, each run in a fresh sandbox.\n\n"
                 "Usage: hutch COMMAND [OPTION]...\n\nCommands:\n",
                 out);
-    for (size_t i = 0; i < COUNT(commands); i++)
-        (void)fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
+    (void)print_commands(out, "");
     (void)fputs("\nExamples:\n  hutch run greet.py --arg name=world\n  hutch serve\n\n"
                 "`hutch COMMAND --help` says more, and `hutch --version` prints the version.\n",
                 out);
@@ -33,9 +45,9 @@ static void print_overview(FILE *out)
 
 static void print_help(const struct command *command)
 {
-    printf("Usage: hutch %s%s%s [OPTION]...\n\n%s.\n\nExamples:\n%s", command->name,
-           command->operand ? " " : "", command->operand ?: "", command->summary,
-           command->examples);
+    printf("Usage: hutch %s%s%s%s%s [OPTION]...\n\n%s.\n\nExamples:\n%s", command->name,
+           command->operand ? " " : "", command->operand ?: "", command->more_operands ? " " : "",
+           command->more_operands ?: "", command->summary, command->examples);
     if (command->options)
         printf("\nOptions:\n");
     for (const struct option *option = command->options; option && option->name; option++) {
@@ -93,9 +105,12 @@ static int read_words(const struct command *command, char **words, struct invoca
 {
     for (bool options_ended = false; *words; words++) {
         if (options_ended || (*words)[0] != '-' || (*words)[1] == '\0') {
-            if (!command->operand || invocation->operand)
+            if (!command->operand || (invocation->operand && !command->more_operands))
                 return error_set(err, EINVAL, "unexpected argument %.80s", *words);
-            invocation->operand = *words;
+            if (invocation->operand)
+                buffer_add_entry(&invocation->more_operands, *words);
+            else
+                invocation->operand = *words;
         } else if (strcmp(*words, "--") == 0) {
             options_ended = true;
         } else if (asks_for_help(*words)) {
@@ -127,6 +142,7 @@ static int invoke(const struct command *command, char **words)
         exit_code = command->run(&invocation);
     }
     free(invocation.options);
+    buffer_drop(&invocation.more_operands);
     return exit_code;
 }
 
@@ -136,6 +152,24 @@ static void occupy_standard_streams(void)
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             _exit(EXIT_HUTCH_FAILED);
+}
+
+static int dispatch(char **words)
+{
+    AUTO(string_drop) char *two_words = string_format("%s %s", words[0], words[1] ?: "");
+    for (size_t i = 0; i < COUNT(tables); i++)
+        for (const struct command *command = tables[i]; command->name; command++)
+            if (strcmp(command->name, strchr(command->name, ' ') ? two_words : words[0]) == 0)
+                return invoke(command, words + (strchr(command->name, ' ') ? 2 : 1));
+    bool is_group = *words[0] && print_commands(NULL, words[0]) > 0;
+    if (!is_group || (words[1] && !asks_for_help(words[1]))) {
+        log_error("unknown command %.80s; see `hutch --help`", is_group ? two_words : words[0]);
+        return EXIT_USAGE;
+    }
+    FILE *out = words[1] ? stdout : stderr;
+    (void)fprintf(out, "Usage: hutch %s COMMAND [OPTION]...\n\nCommands:\n", words[0]);
+    (void)print_commands(out, words[0]);
+    return words[1] ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
 int main(int count, char **words)
@@ -155,9 +189,5 @@ int main(int count, char **words)
         printf("hutch " HUTCH_VERSION "\n");
         return EXIT_SUCCESS;
     }
-    for (size_t i = 0; i < COUNT(commands); i++)
-        if (strcmp(words[1], commands[i]->name) == 0)
-            return invoke(commands[i], words + 2);
-    log_error("unknown command %.80s; see `hutch --help`", words[1]);
-    return EXIT_USAGE;
+    return dispatch(words + 1);
 }

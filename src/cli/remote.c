@@ -40,10 +40,11 @@ static void hear_event(struct listener *listener, struct span event)
     (void)span_split(&event, '\n', &name);
     if (!json_check(span_from(event, strlen("data: ")), &data, &(struct json_fault){0}))
         return;
-    if (span_is(name, "event: stdout") || span_is(name, "event: stderr")) {
+    bool is_stderr = span_is(name, "event: stderr") || span_is(name, "event: progress");
+    if (is_stderr || span_is(name, "event: stdout")) {
         AUTO(buffer_drop) struct buffer bytes = {0};
         read_bytes_member(data, "text", "base64", &bytes);
-        listener->sink(listener->context, span_is(name, "event: stderr"), buffer_span(&bytes));
+        listener->sink(listener->context, is_stderr, buffer_span(&bytes));
     } else if (span_is(name, "event: result") || span_is(name, "event: error")) {
         buffer_add_span(&listener->reply, data);
     }
@@ -68,6 +69,14 @@ static void receive(void *context, long status, struct span bytes)
     listener->searched = pending->size > 0 ? pending->size - 1 : 0;
 }
 
+static int cause_of(struct span code)
+{
+    static const char bad_requests[] =
+        "invalid_json invalid_request limit_too_high body_too_large not_found exists forbidden";
+    AUTO(string_drop) char *name = json_copy_string(code);
+    return span_list_has(span_of(bad_requests), ' ', span_of(name)) ? EINVAL : EIO;
+}
+
 static int exchange(struct http_call call, const char *path, struct listener *listener,
                     struct span *reply, struct error *err)
 {
@@ -84,12 +93,13 @@ static int exchange(struct http_call call, const char *path, struct listener *li
         return error_context(err, "cannot reach the server");
     if (!json_check(buffer_span(&listener->reply), reply, &(struct json_fault){0}))
         return error_set(err, EPROTO, "%s gave no answer that Hutch would (HTTP %ld)", url, status);
-    if (status == 200 && json_get(json_get(*reply, "error"), "code").size == 0)
+    struct span code = json_get(json_get(*reply, "error"), "code");
+    if (status / 100 == 2 && code.size == 0)
         return 0;
     AUTO(buffer_drop) struct buffer message = {0};
     read_bytes_member(json_get(*reply, "error"), "message", "", &message);
-    return error_set(err, status == 400 || status == 413 ? EINVAL : EIO, "%s",
-                     message.size > 0 ? message.data : "the server refused the run");
+    return error_set(err, cause_of(code), "%s",
+                     message.size > 0 ? message.data : "the server refused the request");
 }
 
 /* Whether the local server says that it is the one at this URL. */
@@ -112,27 +122,46 @@ static bool is_local_url(const char *socket_path, const char *url)
     return span_list_has(span_of(names), ' ', span_of(url));
 }
 
-int remote_run(const struct settings *settings, struct span request, output_sink *sink,
-               void *context, struct buffer *reply, struct error *err)
+/* The folder of the socket through which to call, or -1. */
+static int find_local_server(const struct settings *settings)
 {
     /* The stored key is never sent to a port, where a squatter could be listening. */
     AUTO(fd_drop) int folder = data_dir_with_socket(settings->data_dir);
+    AUTO(string_drop) char *socket_path = unix_socket_path(folder, LOCAL_SOCKET);
+    if (folder >= 0 &&
+        (!settings->url || (!settings->api.key && is_local_url(socket_path, settings->url))))
+        return fd_take(&folder);
+    return -1;
+}
+
+bool remote_is_this_host(const struct settings *settings)
+{
+    AUTO(fd_drop) int folder = data_dir_with_socket(settings->data_dir);
+    AUTO(string_drop) char *socket_path = unix_socket_path(folder, LOCAL_SOCKET);
+    return !settings->url || (folder >= 0 && is_local_url(socket_path, settings->url));
+}
+
+int remote_call(const struct settings *settings, const struct remote_request *request,
+                struct buffer *reply, struct error *err)
+{
+    AUTO(fd_drop) int folder = find_local_server(settings);
     AUTO(string_drop)
     char *socket_path = folder < 0 ? NULL : unix_socket_path(folder, LOCAL_SOCKET);
-    bool local = socket_path && (!settings->url ||
-                                 (!settings->api.key && is_local_url(socket_path, settings->url)));
-    if (!local && !settings->url)
+    if (!socket_path && !settings->url)
         return error_set(err, ENOENT, "no local server is up");
-    struct http_call call = {.url = settings->url, .key = settings->api.key, .json = request};
-    if (local)
-        call = (struct http_call){.url = LOCAL_URL, .unix_socket = socket_path, .json = request};
-
-    struct listener listener = {.sink = sink, .context = context};
+    struct http_call call = {.method = request->method,
+                             .url = socket_path ? LOCAL_URL : settings->url,
+                             .unix_socket = socket_path,
+                             .key = socket_path ? NULL : settings->api.key,
+                             .json = request->json,
+                             .upload = request->upload};
+    struct listener listener = {.sink = request->sink, .context = request->context};
     struct span answer = {0};
-    int result = exchange(call, "/v1/run", &listener, &answer, err);
+    int result = exchange(call, request->path, &listener, &answer, err);
     if (result == 0)
         buffer_add_span(reply, answer);
     buffer_drop(&listener.reply);
-    return result == -ECONNREFUSED && local ? error_set(err, ENOENT, "the local server has stopped")
-                                            : result;
+    return result == -ECONNREFUSED && socket_path
+               ? error_set(err, ENOENT, "the local server has stopped")
+               : result;
 }

@@ -32,19 +32,18 @@ static void show_output(void *context, bool is_stderr, struct span bytes)
 static int run_here(const struct invocation *invocation, struct span request, output_sink *sink,
                     void *context, struct buffer *reply, struct error *err)
 {
-    struct engine_config config = invocation->settings.engine;
-    config.pool_size = 0;
-    config.upstream.quiet = true;
+    struct settings settings = invocation->settings;
+    settings.engine.upstream.quiet = true;
     /* With no server, the caller is the operator. */
     AUTO(policy_drop) struct network_policy network = {0};
     if (run_network_option(invocation, &network, err) < 0)
         return error_result(err);
     if (invocation_option(invocation, "network"))
-        config.network = &network;
+        settings.engine.network = &network;
 
     AUTO(local_drop) struct local_engine local = {0};
     AUTO(run_drop) struct run *run = NULL;
-    if (local_open(&local, &config, err) < 0 ||
+    if (local_open_for(&local, &settings, STORE_READ, err) < 0 ||
         local_run(&local, request, sink, context, &run, err) < 0)
         return error_result(err);
     run_result_to_json(reply, run_result_of(run),
@@ -92,8 +91,7 @@ static int save_artifacts(struct span artifacts, const char *folder_path, struct
 
 static struct span list_in(struct span reply, const char *name)
 {
-    struct span list = json_get(reply, name);
-    return json_type_of(list) == JSON_IS_ARRAY ? list : span_of("[]");
+    return json_or_empty(json_get(reply, name), JSON_IS_ARRAY);
 }
 
 static void describe_refused_hosts(struct span list)
@@ -170,8 +168,9 @@ static int run(const struct invocation *invocation)
     }
     struct terminal terminal = {0};
     output_sink *sink = invocation_option(invocation, "json") ? NULL : show_output;
-    int result =
-        remote_run(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
+    struct remote_request call = {
+        .path = "/v1/run", .json = buffer_span(&request), .sink = sink, .context = &terminal};
+    int result = remote_call(&invocation->settings, &call, &reply, &err);
     if (result == -ENOENT)
         result = run_here(invocation, buffer_span(&request), sink, &terminal, &reply, &err);
     if (result < 0) {
@@ -218,17 +217,20 @@ static const struct option options[] = {
     {0},
 };
 
-const struct command run_command = {
-    .name = "run",
-    .operand = "FILE|-",
-    .summary = "Run a script or call its main function, in a fresh sandbox",
-    .examples =
-        "  hutch run script.py\n"
-        "  hutch run greet.js --arg name=world\n"
-        "  hutch run report.py --args '{\"year\": 2024}' --file sales.csv --artifacts out\n"
-        "  echo 'uname -n' | hutch run - --lang bash\n"
-        "\nIt uses your local server if one is up. It exits with the program's own code, or with\n"
-        "124 after a timeout, 125 if Hutch failed, and 2 for a bad request.\n",
-    .options = options,
-    .run = run,
-};
+const struct command run_commands[] = {
+    {
+        .name = "run",
+        .operand = "FILE|-",
+        .summary = "Run a script or call its main function, in a fresh sandbox",
+        .examples =
+            "  hutch run script.py\n"
+            "  hutch run greet.js --arg name=world\n"
+            "  hutch run report.py --args '{\"year\": 2024}' --file sales.csv --artifacts out\n"
+            "  echo 'uname -n' | hutch run - --lang bash\n"
+            "\nIt uses your local server if one is up. It exits with the program's own code, or "
+            "with\n"
+            "124 after a timeout, 125 if Hutch failed, and 2 for a bad request.\n",
+        .options = options,
+        .run = run,
+    },
+    {0}};

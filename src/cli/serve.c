@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cli/change_source.h"
 #include "cli/command.h"
 #include "cli/data_dir.h"
 #include "cli/loop.h"
@@ -120,7 +121,8 @@ static int open_server(struct server *server, struct error *err)
             0 ||
         ports_open(&server->api, settings->listen, &server->api.ports, err) < 0 ||
         open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
-        engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0)
+        engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0 ||
+        declare_environments(settings, server->api.engine, err) < 0)
         return error_result(err);
     server->api.url = server->url.data;
 
@@ -167,12 +169,14 @@ static int serve(const struct invocation *invocation)
     return server.exit_code;
 }
 
-const struct command serve_command = {
-    .name = "serve",
-    .summary = "Serve the HTTP APIs, with sandboxes kept ready",
-    .examples = "  hutch serve\n"
-                "  hutch serve --listen 0.0.0.0:9385 --limits-memory-mb 1024\n"
-                "  hutch serve --config hutch.yaml\n",
-    .lists_settings = true,
-    .run = serve,
-};
+const struct command serve_commands[] = {
+    {
+        .name = "serve",
+        .summary = "Serve the HTTP APIs, with sandboxes kept ready",
+        .examples = "  hutch serve\n"
+                    "  hutch serve --listen 0.0.0.0:9385 --limits-memory-mb 1024\n"
+                    "  hutch serve --config hutch.yaml\n",
+        .lists_settings = true,
+        .run = serve,
+    },
+    {0}};

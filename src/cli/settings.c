@@ -34,7 +34,6 @@ struct setting {
     const char *usual; /* NULL: unset, or worked out in add_defaults */
     const char *alias; /* the variable that RAGFlow's executor reads */
     const char *choices;
-    bool lists_hosts; /* so that an empty list means off, rather than unset */
     double least, most;
     const char *help;
 };
@@ -47,7 +46,7 @@ static const struct setting table[] = {
     {.name = "data_dir",
      AT(data_dir),
      .help = "holds the key, socket and environments [~/.local/share/hutch]"},
-    {.name = "url", AT(url), .help = "the server that `hutch run` uses"},
+    {.name = "url", AT(url), .help = "the server that the other commands use"},
     {.name = "api_key", .kind = SECRET, AT(api.key), .help = "the API key [generated]"},
     {.name = "no_auth", .kind = SWITCH, AT(no_auth), .usual = "false", .help = "ask for no key"},
     {.name = "allowed_hosts",
@@ -119,7 +118,6 @@ static const struct setting table[] = {
      .kind = POLICY,
      AT(engine.network),
      .usual = "off",
-     .lists_hosts = true,
      .help = "what guests may reach: off, public, or hosts with commas"},
     {.name = "network.proxy",
      .kind = PROXY,
@@ -141,9 +139,9 @@ static const struct setting table[] = {
      .usual = "localhost",
      .help = "they are named PORT-ID.DOMAIN"},
     {.name = "install.network",
+     .kind = POLICY,
      AT(engine.install.network),
      .usual = "public",
-     .lists_hosts = true,
      .help = "what installers may reach, besides their index"},
     {.name = "install.timeout_s",
      .kind = NUMBER,
@@ -198,7 +196,6 @@ static const struct setting table[] = {
     {.name = "ragflow.network",
      .kind = POLICY,
      AT(api.ragflow.network),
-     .lists_hosts = true,
      .alias = "SANDBOX_CONTAINER_NETWORK",
      .help = "what RAGFlow's runs may reach [as network]"},
     {.name = "ragflow.rate_limit",
@@ -290,7 +287,7 @@ bool setting_is_switch(int index)
 
 bool setting_lists_hosts(int index)
 {
-    return setting_at(index).lists_hosts;
+    return setting_at(index).kind == POLICY;
 }
 
 /* Compose passes an unset variable as an empty one, so empty counts as unset. */
@@ -384,12 +381,12 @@ static int parse(const struct setting *setting, struct span text, void *field, s
     return 0;
 }
 
-/* The policies belong to the texts. A setting that is kept as text is only checked. */
+/* The policies belong to the texts. */
 static int read_policies(struct setting_texts *texts, struct settings *out, struct error *err)
 {
     for (int index = 0; index < FIRST_LIMIT; index++) {
         const struct setting *setting = &table[index];
-        if (!setting->lists_hosts || !texts->text[index])
+        if (setting->kind != POLICY || !texts->text[index])
             continue;
         struct network_policy *policy = &texts->policy[index];
         struct span text = span_of(texts->text[index]);
@@ -398,8 +395,7 @@ static int read_policies(struct setting_texts *texts, struct settings *out, stru
                  ? parse_docker_network(text, policy, err)
                  : policy_add_list(policy, text, err)) < 0)
             return error_context(err, "%s", texts->source[index]);
-        if (setting->kind == POLICY)
-            *(const struct network_policy **)((char *)out + setting->offset) = policy;
+        *(const struct network_policy **)((char *)out + setting->offset) = policy;
     }
     return 0;
 }
@@ -458,6 +454,7 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
             return error_context(err, "%s", texts->source[index]);
     }
     out->engine.data_dir = out->data_dir;
+    out->environments = texts->environments.data;
     if (read_policies(texts, out, err) < 0)
         return error_result(err);
     upstream_add_defaults(&out->engine.upstream,
@@ -475,6 +472,7 @@ void setting_texts_drop(struct setting_texts *texts)
         policy_drop(&texts->policy[index]);
     }
     string_drop(&texts->programs);
+    buffer_drop(&texts->environments);
 }
 
 void settings_print_help(FILE *out)

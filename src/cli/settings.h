@@ -11,6 +11,7 @@ struct settings {
     const char *listen;
     const char *data_dir;
     const char *url;
+    const char *environments; /* that section of the file, as JSON; NULL if it has none */
     unsigned isolation;
     unsigned max_request_mb;
     bool no_auth;
@@ -27,6 +28,7 @@ struct setting_texts {
         source[MAX_SETTINGS]; /* for messages: "--listen", "HUTCH_LISTEN", "hutch.yaml:3: listen" */
     struct network_policy policy[MAX_SETTINGS];
     char *programs;
+    struct buffer environments;
 };
 
 /* Each gives a setting's index, or -1. name is dotted, as "limits.timeout_s"; flag lacks its

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/memory.h"
-#include "engine/queue.h"
+#include "engine/jobs.h"
+#include "engine/upload.h"
 #include "net/gateway.h"
 
 /* Where distributions keep their CAs. */
@@ -21,6 +23,7 @@ struct engine {
     struct environments environments;
     struct directory directory;
     struct queue queue;
+    struct jobs *jobs;
     bool was_healthy;
     bool was_broken;
 };
@@ -35,6 +38,8 @@ static void on_stirred(void *context)
 {
     struct engine *engine = context;
     environments_tidy(&engine->environments);
+    if (engine->environments.has_garbage && engine->config.store_use == STORE_SERVE)
+        jobs_tidy(engine->jobs);
     const struct supply *supply = default_supply(engine);
     if (supply && !engine->was_healthy && supply_is_healthy(supply)) {
         engine->was_healthy = true;
@@ -48,9 +53,10 @@ static void on_stirred(void *context)
     }
 }
 
-static bool is_being_prepared(UNUSED void *context, UNUSED const char *environment)
+static bool is_being_prepared(void *context, const char *environment)
 {
-    return false;
+    const struct engine *engine = context;
+    return jobs_are_declaring(engine->jobs, environment);
 }
 
 static int discover_interpreters(struct engine *engine, const char *data_path,
@@ -109,6 +115,12 @@ static int open_parts(struct engine *engine, struct error *err)
         return error_result(err);
     environments->sources.has_ca_bundle = ca_files.size > 0;
     environments_load(environments);
+    engine->jobs = jobs_open(&engine->queue);
+    jobs_list_host_paths(engine->jobs, &grants);
+    if (config->store_use == STORE_SERVE) {
+        upload_delete_all(&environments->sources.store);
+        jobs_tidy(engine->jobs);
+    }
 
     struct isolation_config wanted = {.programs = config->programs,
                                       .data_dir = data_path,
@@ -155,6 +167,7 @@ void engine_drop(struct engine **engine)
     if (!dropped)
         return;
     const struct supply_terms *terms = &dropped->environments.terms;
+    jobs_drop(&dropped->jobs);
     environments_drop(&dropped->environments);
     if (terms->isolation)
         terms->class->close(terms->isolation);
@@ -176,6 +189,44 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
 struct directory *engine_directory(struct engine *engine)
 {
     return &engine->directory;
+}
+
+struct jobs *engine_jobs(const struct engine *engine)
+{
+    return engine->jobs;
+}
+
+const struct store *engine_store(const struct engine *engine)
+{
+    return &engine->environments.sources.store;
+}
+
+int engine_describe_environments(const struct engine *engine, const char *name, struct buffer *out,
+                                 struct error *err)
+{
+    const struct environments *all = &engine->environments;
+    const struct record *record = NULL;
+    if (name && environments_find(all, name, &record, err) < 0)
+        return error_result(err);
+    if (name) {
+        environments_describe(all, record, out);
+        return 0;
+    }
+    buffer_add_text(out, "{\"environments\":[");
+    for (size_t i = 0; i < all->record_count; i++) {
+        json_write_separator(out);
+        environments_describe(all, &all->records[i], out);
+    }
+    buffer_add_text(out, "]}");
+    return 0;
+}
+
+const char *engine_declaration_of(const struct engine *engine, const char *name)
+{
+    const struct record *record = NULL;
+    return environments_find(&engine->environments, name, &record, &(struct error){0}) < 0
+               ? NULL
+               : record->declaration;
 }
 
 struct engine_status engine_status_of(const struct engine *engine)

@@ -7,6 +7,7 @@
 #include "net/dial.h"
 
 struct directory;
+struct jobs;
 struct engine;
 struct run;
 
@@ -27,7 +28,7 @@ struct engine_config {
     unsigned queue_size;
     double queue_timeout_s;
     struct {
-        const char *network; /* a policy's list */
+        const struct network_policy *network;
         double timeout_s;
         unsigned memory_mb;
         unsigned disk_mb;
@@ -69,6 +70,15 @@ const struct run_result *run_result_of(const struct run *run);
 void run_drop(struct run **run);
 
 struct directory *engine_directory(struct engine *engine);
+
+/* For changes to the environments: see jobs.h and upload.h. */
+struct jobs *engine_jobs(const struct engine *engine);
+const struct store *engine_store(const struct engine *engine);
+/* Writes the API's object for that environment, or for all if name is NULL. Fails with ENOENT. */
+int engine_describe_environments(const struct engine *engine, const char *name, struct buffer *out,
+                                 struct error *err);
+/* The fingerprint of the declaration that it was last made from, or NULL. */
+const char *engine_declaration_of(const struct engine *engine, const char *name);
 
 struct engine_status {
     bool healthy;

@@ -79,6 +79,7 @@ void environments_load(struct environments *all)
 
 static void close_supply(struct environments *all, struct supply *supply)
 {
+    all->has_garbage |= supply->retired && supply->environment.folders.size > 0;
     TAILQ_REMOVE(&all->supplies, supply, entry);
     supply_close(supply);
 }
@@ -112,6 +113,15 @@ int environments_find(const struct environments *all, const char *name, const st
         err, ENOENT,
         "there is no environment \"%.63s\"; `hutch env create` makes one, and there is: %s", name,
         buffer_text(&names));
+}
+
+void environments_describe(const struct environments *all, const struct record *record,
+                           struct buffer *out)
+{
+    const char *interpreters[LANGUAGE_COUNT];
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        interpreters[language] = environment_base_interpreter(&all->sources, record, language);
+    record_describe(out, record, interpreters);
 }
 
 struct supply *environments_current(const struct environments *all, const char *name)
@@ -150,6 +160,12 @@ void environments_remove(struct environments *all, const char *name)
 {
     bool found = false;
     size_t place = place_of(all, name, &found);
+    AUTO(buffer_drop) struct buffer unreadable = buffer_take(&all->unreadable);
+    AUTO(string_drop) char *deleted = string_format("%s.json", name);
+    struct span files = buffer_span(&unreadable);
+    for (struct span file; span_split(&files, '\0', &file);)
+        if (!span_is(file, deleted))
+            buffer_add_entry(&all->unreadable, file.data);
     if (is_default(name)) {
         insert_bare_default(all);
     } else if (found) {

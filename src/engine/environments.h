@@ -13,6 +13,7 @@ struct environments {
     struct record *records; /* by name; the default is always among them */
     size_t record_count;
     struct buffer unreadable; /* files that may be records; while there are any, nothing is swept */
+    bool has_garbage; /* a supply has closed that may have been the last to need its packages */
     TAILQ_HEAD(, supply) supplies;
 };
 
@@ -23,6 +24,10 @@ void environments_drop(struct environments *all);
 /* Valid until the next change. Fails with ENOENT, in words that list the choices. */
 int environments_find(const struct environments *all, const char *name, const struct record **out,
                       struct error *err);
+
+/* As the API shows it. */
+void environments_describe(const struct environments *all, const struct record *record,
+                           struct buffer *out);
 
 /* Takes over a record that has been stored. Whoever holds the old one's supply may go on using it.
  */

@@ -189,3 +189,23 @@ uint64_t store_free_bytes(const struct store *store)
     struct statvfs disk;
     return fstatvfs(store->folder, &disk) < 0 ? 0 : (uint64_t)disk.f_bavail * disk.f_frsize;
 }
+
+int store_check_archive(const struct store *store, uint64_t size, unsigned max_mb,
+                        struct error *err)
+{
+    if (size > (uint64_t)max_mb * MIB)
+        return error_set(err, EFBIG,
+                         "the archive is larger than %u MiB; raise the setting install.disk_mb",
+                         max_mb);
+    return store_check_space(store, err);
+}
+
+int store_check_space(const struct store *store, struct error *err)
+{
+    if (store_free_bytes(store) < FREE_SPACE_FLOOR)
+        return error_set(
+            err, ENOSPC,
+            "the data folder's disk has under %zu MiB left; free some, as with `hutch env prune`",
+            FREE_SPACE_FLOOR / MIB);
+    return 0;
+}

@@ -74,3 +74,8 @@ int store_discard_unlisted(const struct store *store, enum shelf shelf, struct s
                            struct error *err);
 
 uint64_t store_free_bytes(const struct store *store);
+/* Fails with ENOSPC below the floor. */
+int store_check_space(const struct store *store, struct error *err);
+/* Whether an archive that has come to that size may go on: else EFBIG, or ENOSPC. */
+int store_check_archive(const struct store *store, uint64_t size, unsigned max_mb,
+                        struct error *err);

@@ -43,7 +43,8 @@ long http_call(const struct http_call *call, struct error *err)
     if (!curl)
         return error_set(err, ENOMEM, "cannot start libcurl");
     struct curl_slist *headers = add_header(NULL, "Accept: ", call->accept);
-    headers = add_header(headers, "Content-Type: ", "application/json");
+    headers = add_header(
+        headers, "Content-Type: ", call->upload ? "application/octet-stream" : "application/json");
     if (call->key)
         headers = add_header(headers, "Authorization: Bearer ", call->key);
     (void)curl_easy_setopt(curl, CURLOPT_URL, call->url);
@@ -58,6 +59,14 @@ long http_call(const struct http_call *call, struct error *err)
         (void)curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->json.data);
         (void)curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)call->json.size);
     }
+    if (call->upload) {
+        (void)curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+        (void)curl_easy_setopt(curl, CURLOPT_READDATA, call->upload);
+    }
+    (void)curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST,
+                           call->method
+                               ?: call->upload ? "POST"
+                                               : NULL);
     CURLcode outcome = curl_easy_perform(curl);
     long status = status_of(curl);
     curl_slist_free_all(headers);

@@ -49,7 +49,9 @@ struct http_request {
 
     void (*finished)(void *context);
     void *context;
+    void (*receive)(void *context, struct span bytes);
     bool (*produce)(void *context, struct buffer *out);
+    void *producer;
     struct buffer piece;
     size_t piece_sent;
     bool produced_all;
@@ -170,6 +172,10 @@ static void drop_body(struct http_request *request)
 static enum MHD_Result receive_body(struct http_request *request, const char *bytes, size_t size)
 {
     struct http_server *server = request->server;
+    if (request->receive) {
+        request->receive(request->context, (struct span){bytes, size});
+        return MHD_YES;
+    }
     bool too_large = request->body.size + size > request->max_body;
     if (request->discarded == 0 && !too_large && server->buffered + size <= HTTP_MAX_BUFFERED) {
         buffer_add(&request->body, bytes, size);
@@ -319,6 +325,18 @@ void http_hold(struct http_request *request, void (*finished)(void *context), vo
     request->context = context;
 }
 
+void *http_context(const struct http_request *request)
+{
+    return request->context;
+}
+
+void http_stream_body(struct http_request *request,
+                      void (*receive)(void *context, struct span bytes))
+{
+    request->max_body = SIZE_MAX;
+    request->receive = receive;
+}
+
 void http_charge(struct http_request *request, size_t size)
 {
     request->charged += size;
@@ -369,7 +387,7 @@ static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, s
             return MHD_CONTENT_READER_END_OF_STREAM;
         buffer_truncate(&request->piece, 0);
         request->piece_sent = 0;
-        request->produced_all = !request->produce(request->context, &request->piece);
+        request->produced_all = !request->produce(request->producer, &request->piece);
     }
     size_t size = request->piece.size - request->piece_sent;
     size = size < room ? size : room;
@@ -382,9 +400,10 @@ static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, s
 }
 
 void http_stream(struct http_request *request, const char *content_type,
-                 bool (*produce)(void *context, struct buffer *out))
+                 bool (*produce)(void *context, struct buffer *out), void *context)
 {
     request->produce = produce;
+    request->producer = context;
     http_add_header(request, "Cache-Control", "no-store");
     respond(request, 200, content_type,
             MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_SIZE, read_stream,

@@ -47,6 +47,12 @@ void http_accept_body(struct http_request *request, size_t max_size);
  */
 void http_hold(struct http_request *request, void (*finished)(void *context), void *context);
 
+/* The context that it is held with. */
+void *http_context(const struct http_request *request);
+/* Instead of http_accept_body, for a held request: the body goes to `receive` as it arrives. */
+void http_stream_body(struct http_request *request,
+                      void (*receive)(void *context, struct span bytes));
+
 /* Counts memory that the handler holds until the reply is sent toward HTTP_MAX_BUFFERED. */
 void http_charge(struct http_request *request, size_t size);
 
@@ -62,5 +68,5 @@ void http_reply(struct http_request *request, unsigned status, const char *conte
  * piece.
  */
 void http_stream(struct http_request *request, const char *content_type,
-                 bool (*produce)(void *context, struct buffer *out));
+                 bool (*produce)(void *context, struct buffer *out), void *context);
 void http_wake(struct http_request *request);

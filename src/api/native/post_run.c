@@ -1,14 +1,13 @@
 /* POST /v1/run, answered at once or as server-sent events. */
-#include <event2/event.h>
 #include <stdlib.h>
 
+#include "api/event_stream.h"
 #include "api/native/native_api.h"
 #include "api/native/run_json.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#define HEARTBEAT_S 15
 #define MAX_EVENT_TEXT (64 * KIB)
 
 struct exchange {
@@ -18,10 +17,8 @@ struct exchange {
     bool done;
 
     /* A stream reads the run's own output from these offsets, so a slow client costs no memory. */
-    struct event *heartbeat;
-    bool streaming;
+    struct event_stream stream;
     bool announced;
-    bool beat_due;
     size_t out_sent;
     size_t err_sent;
 };
@@ -69,27 +66,13 @@ static bool produce(void *context, struct buffer *out)
         buffer_add_text(out, "\n\n");
         return false;
     }
-    if (exchange->beat_due)
-        buffer_add_text(out, ": waiting\n\n");
-    exchange->beat_due = false;
     return true;
 }
 
-/* The stream begins with its first news, so that a refusal before then can still be a 503. */
 static void stir_stream(void *context)
 {
     struct exchange *exchange = context;
-    if (!exchange->streaming)
-        http_stream(exchange->request, "text/event-stream", produce);
-    exchange->streaming = true;
-    http_wake(exchange->request);
-}
-
-static void on_heartbeat(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
-{
-    struct exchange *exchange = context;
-    exchange->beat_due = true;
-    stir_stream(exchange);
+    event_stream_stir(&exchange->stream);
 }
 
 static void on_done(void *context)
@@ -98,10 +81,10 @@ static void on_done(void *context)
     const struct run_result *result = run_result_of(exchange->run);
     exchange->done = true;
     http_charge(exchange->request, run_result_size(result));
-    if (result->status >= RUN_BUSY && !exchange->streaming) {
+    if (result->status >= RUN_BUSY && !exchange->stream.begun) {
         native_refuse(exchange->request,
                       (struct refusal){503, result->error_type.data, result->error_message.data});
-    } else if (exchange->heartbeat) {
+    } else if (exchange->stream.heartbeat) {
         stir_stream(exchange);
     } else {
         struct buffer body = {0};
@@ -114,8 +97,7 @@ static void on_finished(void *context)
 {
     struct exchange *exchange = context;
     run_drop(&exchange->run);
-    if (exchange->heartbeat)
-        event_free(exchange->heartbeat);
+    event_stream_drop(&exchange->stream);
     free(exchange);
 }
 
@@ -133,7 +115,7 @@ static struct refusal refusal_for(const struct error *err)
 void native_post_run(struct api *api, struct http_request *request)
 {
     AUTO(run_request_drop) struct run_request wanted = {0};
-    bool wants_stream = span_contains(http_header(request, "Accept"), "text/event-stream");
+    bool wants_stream = event_stream_is_wanted(request);
     struct exchange *exchange = NEW(struct exchange);
     *exchange = (struct exchange){.api = api, .request = request};
     struct run_events events = {.started = wants_stream ? stir_stream : NULL,
@@ -149,8 +131,6 @@ void native_post_run(struct api *api, struct http_request *request)
         return;
     }
     http_hold(request, on_finished, exchange);
-    if (wants_stream) {
-        exchange->heartbeat = event_new(api->loop, -1, EV_PERSIST, on_heartbeat, exchange);
-        (void)event_add(exchange->heartbeat, &(struct timeval){.tv_sec = HEARTBEAT_S});
-    }
+    if (wants_stream)
+        event_stream_open(&exchange->stream, api->loop, request, produce, exchange);
 }

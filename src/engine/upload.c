@@ -1,0 +1,91 @@
+#include "engine/upload.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+#define UNFINISHED "unfinished-"
+
+static char *unfinished_name(const struct upload *upload)
+{
+    return string_format(UNFINISHED "%s", upload->id);
+}
+
+static void make_room(int shelf)
+{
+    AUTO(buffer_drop) struct buffer listing = {0};
+    folder_list(shelf, &listing);
+    struct span names = buffer_span(&listing);
+    const char *oldest = NULL;
+    time_t oldest_time = 0;
+    size_t count = 0;
+    for (struct span name; span_split(&names, '\0', &name);) {
+        struct stat status;
+        if (span_starts_with(name, UNFINISHED) || fstatat(shelf, name.data, &status, 0) < 0)
+            continue;
+        if (count++ == 0 || status.st_mtime < oldest_time) {
+            oldest = name.data;
+            oldest_time = status.st_mtime;
+        }
+    }
+    if (count >= MAX_UPLOADS)
+        (void)unlinkat(shelf, oldest, 0);
+}
+
+struct upload upload_begin(const struct store *store, unsigned max_mb)
+{
+    struct upload upload = {.store = store, .max_mb = max_mb};
+    AUTO(buffer_drop) struct buffer id = {0};
+    random_add_hex(&id, FOLDER_ID_SIZE);
+    memcpy(upload.id, id.data, FOLDER_ID_SIZE);
+    AUTO(string_drop) char *name = unfinished_name(&upload);
+    upload.file =
+        openat(store->shelves[SHELF_UPLOADS], name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (upload.file < 0 || fchmod(upload.file, 0644) < 0)
+        (void)error_errno(&upload.fault, "store the upload");
+    return upload;
+}
+
+void upload_add(struct upload *upload, struct span bytes)
+{
+    upload->size += bytes.size;
+    if (upload->fault.code == 0 &&
+        store_check_archive(upload->store, upload->size, upload->max_mb, &upload->fault) == 0 &&
+        fd_write_all(upload->file, bytes.data, bytes.size) < 0)
+        (void)error_errno(&upload->fault, "store the upload");
+}
+
+int upload_finish(struct upload *upload, struct error *err)
+{
+    int shelf = upload->store->shelves[SHELF_UPLOADS];
+    AUTO(string_drop) char *name = unfinished_name(upload);
+    *err = upload->fault;
+    if (err->code != 0)
+        return error_result(err);
+    if (upload->size == 0)
+        return error_set(err, EINVAL, "the body is empty; send the bytes of an image's archive");
+    make_room(shelf);
+    return renameat(shelf, name, shelf, upload->id) < 0 ? error_errno(err, "store the upload") : 0;
+}
+
+void upload_drop(struct upload *upload)
+{
+    AUTO(string_drop) char *name = unfinished_name(upload);
+    (void)unlinkat(upload->store->shelves[SHELF_UPLOADS], name, 0);
+    fd_drop(&upload->file);
+}
+
+void upload_delete_all(const struct store *store)
+{
+    AUTO(buffer_drop) struct buffer listing = {0};
+    folder_list(store->shelves[SHELF_UPLOADS], &listing);
+    struct span names = buffer_span(&listing);
+    for (struct span name; span_split(&names, '\0', &name);)
+        (void)unlinkat(store->shelves[SHELF_UPLOADS], name.data, 0);
+}
