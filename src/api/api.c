@@ -8,8 +8,9 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
-static const struct route *const route_tables[] = {native_routes, environment_routes,
-                                                   ragflow_routes};
+static const struct route *const route_tables[] = {
+    native_routes,  environment_routes, sandbox_routes, process_routes,
+    session_routes, file_routes,        ragflow_routes};
 
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
 {

@@ -65,6 +65,10 @@ struct route {
 
 extern const struct route native_routes[];
 extern const struct route environment_routes[];
+extern const struct route sandbox_routes[];
+extern const struct route process_routes[];
+extern const struct route session_routes[];
+extern const struct route file_routes[];
 extern const struct route ragflow_routes[];
 
 /* The segment, percent-decoded, that stands for {name} in the path of the request's route. */

@@ -24,6 +24,7 @@ struct attachment {
     struct event *wake;
     uint64_t position;
     bool held;
+    bool passing;
     bool told_started;
     bool told_ended;
     bool due_drained;
@@ -95,8 +96,8 @@ void commands_drop(struct commands **commands)
 static void wake_attachments(struct command *command)
 {
     struct attachment *attachment = NULL;
-    LIST_FOREACH (attachment, &command->attachments, entry)
-        event_active(attachment->wake, 0, 0);
+    LIST_FOREACH(attachment, &command->attachments, entry)
+    event_active(attachment->wake, 0, 0);
 }
 
 /* Forgets the output that nobody needs, and holds the process while somebody lags. */
@@ -105,7 +106,8 @@ static void regulate(struct command *command)
     uint64_t slowest = output_log_end(&command->log);
     bool held = false;
     struct attachment *attachment = NULL;
-    LIST_FOREACH (attachment, &command->attachments, entry) {
+    LIST_FOREACH(attachment, &command->attachments, entry)
+    {
         slowest = attachment->position < slowest ? attachment->position : slowest;
         held |= attachment->held;
     }
@@ -120,7 +122,10 @@ void command_result_conclude(struct command_result *result, enum run_status stop
 {
     if (stopped_for != RUN_OK)
         result->exit.code = 128 + (result->exit.signal = SIGKILL);
-    result->status = stopped_for != RUN_OK                           ? stopped_for
+    /* As for a command that was killed, or that a shell could not start. */
+    if (result->failure.code && result->exit.code == 0)
+        result->exit.code = result->failure.code == EAGAIN ? 126 : 128 + SIGKILL;
+    result->status = stopped_for != RUN_OK                             ? stopped_for
                      : result->exit.code == 0 && !result->failure.code ? RUN_OK
                                                                        : RUN_ERROR;
 }
@@ -210,8 +215,8 @@ static void on_drained(void *context)
 {
     struct command *command = context;
     struct attachment *attachment = NULL;
-    LIST_FOREACH (attachment, &command->attachments, entry)
-        attachment->due_drained = true;
+    LIST_FOREACH(attachment, &command->attachments, entry)
+    attachment->due_drained = true;
     wake_attachments(command);
 }
 
@@ -274,8 +279,8 @@ int command_attach(struct command *command, bool replay, struct command_events e
 {
     unsigned count = 0;
     const struct attachment *other = NULL;
-    LIST_FOREACH (other, &command->attachments, entry)
-        count++;
+    LIST_FOREACH(other, &command->attachments, entry)
+    count++;
     if (count >= COMMAND_MAX_ATTACHMENTS)
         return error_set(err, EBUSY, "%d clients are attached to the process already; detach one",
                          COMMAND_MAX_ATTACHMENTS);
@@ -287,6 +292,21 @@ int command_attach(struct command *command, bool replay, struct command_events e
 struct command *attachment_command(const struct attachment *attachment)
 {
     return attachment->command;
+}
+
+void attachment_mark_passing(struct attachment *attachment)
+{
+    attachment->passing = true;
+}
+
+/* Whether nobody is left who waits for it. */
+static bool is_deserted(const struct command *command)
+{
+    const struct attachment *attachment = NULL;
+    LIST_FOREACH(attachment, &command->attachments, entry)
+    if (!attachment->passing)
+        return false;
+    return !command->info.background;
 }
 
 void attachment_hold(struct attachment *attachment, bool held)
@@ -311,6 +331,8 @@ void attachment_drop(struct attachment **attachment)
         free(dropped);
     if (LIST_EMPTY(&command->attachments) && (!command->commands || !command->info.background))
         forget(command);
+    else if (is_deserted(command) && command->process && command->stopped_for == RUN_OK)
+        stop(command, RUN_ERROR);
     else
         regulate(command);
 }
@@ -365,13 +387,15 @@ struct command *commands_next(struct commands *commands, struct command *command
     return command;
 }
 
-struct command *commands_find(struct commands *commands, int pid)
+int commands_find(struct commands *commands, int pid, struct command **out, struct error *err)
 {
-    struct command *command = NULL;
-    do
-        command = commands_next(commands, command);
-    while (command && command->info.pid != pid);
-    return command;
+    for (*out = NULL; (*out = commands_next(commands, *out));)
+        if ((*out)->info.pid == pid)
+            return 0;
+    return error_set(err, ENOENT,
+                     "the sandbox lists no such process; it lists those that exec started, until "
+                     "they end, and the last %d that ended in the background",
+                     COMMANDS_KEPT);
 }
 
 const struct command_info *command_info_of(const struct command *command)
@@ -410,8 +434,11 @@ void command_signal(struct command *command, int signal, enum signal_reach reach
         process_signal(command->process, signal, reach);
 }
 
-void command_resize(struct command *command, struct terminal_size size)
+int command_resize(struct command *command, struct terminal_size size, struct error *err)
 {
+    if (command->info.options.terminal.columns == 0)
+        return error_set(err, EINVAL, "the process has no terminal; start it with one");
     if (command->process)
         process_resize(command->process, size);
+    return 0;
 }

@@ -70,13 +70,16 @@ int command_start(struct commands *commands, const struct command_request *reque
 
 /* Those that have started, newest first; NULL begins and ends. Valid within the loop's turn. */
 struct command *commands_next(struct commands *commands, struct command *command);
-struct command *commands_find(struct commands *commands, int pid);
+/* Fails with ENOENT. */
+int commands_find(struct commands *commands, int pid, struct command **out, struct error *err);
 const struct command_info *command_info_of(const struct command *command);
 
 /* The events begin with `started`, and then, if `replay`, the kept output. Fails with EBUSY. */
 int command_attach(struct command *command, bool replay, struct command_events events,
                    struct attachment **out, struct error *err);
 struct command *attachment_command(const struct attachment *attachment);
+/* For one that only feeds stdin: it does not keep a command that is not in the background alive. */
+void attachment_mark_passing(struct attachment *attachment);
 /* The command blocks while any attachment holds its output: see process_hold. */
 void attachment_hold(struct attachment *attachment, bool held);
 /* *attachment may be NULL. */
@@ -89,7 +92,8 @@ size_t command_backlog(const struct command *command);
 /* These do nothing once it has ended. */
 void command_end_input(struct command *command);
 void command_signal(struct command *command, int signal, enum signal_reach reach);
-void command_resize(struct command *command, struct terminal_size size);
+/* Fails with EINVAL if it has no terminal. */
+int command_resize(struct command *command, struct terminal_size size, struct error *err);
 
 /* For sessions too: the result of a command that ended so, or was stopped for that reason. */
 void command_result_conclude(struct command_result *result, enum run_status stopped_for);

@@ -1,5 +1,6 @@
 /* Puts the engine's parts together, and speaks for them. */
 #include "engine/engine.h"
+#include "engine/box.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ struct engine {
     struct environments environments;
     struct directory directory;
     struct queue queue;
+    struct boxes *boxes;
     struct jobs *jobs;
     bool was_healthy;
     bool was_broken;
@@ -152,6 +154,7 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
                                               .stirred = on_stirred,
                                               .context = engine}};
     queue_init(&engine->queue);
+    engine->boxes = boxes_new(&engine->queue);
     if (open_parts(engine, err) < 0) {
         engine_drop(&engine);
         return error_result(err);
@@ -167,6 +170,7 @@ void engine_drop(struct engine **engine)
     if (!dropped)
         return;
     const struct supply_terms *terms = &dropped->environments.terms;
+    boxes_drop(&dropped->boxes);
     jobs_drop(&dropped->jobs);
     environments_drop(&dropped->environments);
     if (terms->isolation)
@@ -184,6 +188,11 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
                   struct run **out, struct error *err)
 {
     return queue_submit(&engine->queue, request, events, out, err);
+}
+
+struct boxes *engine_boxes(const struct engine *engine)
+{
+    return engine->boxes;
 }
 
 struct directory *engine_directory(struct engine *engine)

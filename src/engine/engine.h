@@ -10,6 +10,7 @@ struct directory;
 struct jobs;
 struct engine;
 struct run;
+struct supply;
 
 struct engine_config {
     const char *programs;
@@ -50,6 +51,8 @@ void engine_drop(struct engine **engine);
 int engine_shed_privileges(struct error *err);
 
 struct run_events {
+    /* If set, nothing is run: this takes over an empty sandbox, perhaps within engine_submit. */
+    void (*take_sandbox)(void *context, struct supply *supply, struct guest *guest);
     void (*started)(void *context); /* may be NULL; `done` may come in its place */
     void (*output)(void *context);  /* the result's out or err has grown; may be NULL */
     void (*done)(void *context);
@@ -70,6 +73,7 @@ const struct run_result *run_result_of(const struct run *run);
 void run_drop(struct run **run);
 
 struct directory *engine_directory(struct engine *engine);
+struct boxes *engine_boxes(const struct engine *engine);
 
 /* For changes to the environments: see jobs.h and upload.h. */
 struct jobs *engine_jobs(const struct engine *engine);

@@ -298,7 +298,10 @@ static bool hear_refused(struct process *process, const struct message *message)
         return false;
     if (code == ENOENT || code == ENOEXEC)
         end.exit.code = code == ENOENT ? 127 : 126;
-    (void)error_set(&end.failure, end.exit.code ? ENOEXEC : code == EINVAL ? EINVAL : EAGAIN,
+    (void)error_set(&end.failure,
+                    end.exit.code    ? ENOEXEC
+                    : code == EINVAL ? EINVAL
+                                     : EAGAIN,
                     "%.*s", (int)message->body.size, message->body.data);
     detach(process);
     process->events.ended(process->events.context, &end);
@@ -354,9 +357,9 @@ static bool hear_exited(struct process *process, const struct message *message)
 bool processes_hear(struct service *service, const struct message *message)
 {
     struct process *process = NULL;
-    TAILQ_FOREACH (process, &service->processes, entry)
-        if (process->number == message->process)
-            break;
+    TAILQ_FOREACH(process, &service->processes, entry)
+    if (process->number == message->process)
+        break;
     if (!process)
         return message->process > 0 && message->process <= service->last_number;
     switch (message->type) {
@@ -380,7 +383,8 @@ bool processes_hear(struct service *service, const struct message *message)
 void processes_resume_input(struct service *service)
 {
     struct process *process = NULL;
-    TAILQ_FOREACH (process, &service->processes, entry) {
+    TAILQ_FOREACH(process, &service->processes, entry)
+    {
         resume_input(process, STREAM_STDIN);
         resume_input(process, STREAM_CHANNEL);
     }

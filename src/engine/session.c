@@ -146,8 +146,9 @@ static void fail_to_start(struct session *session, struct process_end end)
     if (end.failure.code == ENOEXEC)
         (void)error_context(&end.failure, "a session needs bash in the sandbox");
     else if (end.failure.code == 0)
-        (void)error_set(&end.failure, ENOEXEC, "the session's shell ended at once, with code %d: %s",
-                        end.exit.code, last_of(&session->idle_output, 300).data);
+        (void)error_set(&end.failure, ENOEXEC,
+                        "the session's shell ended at once, with code %d: %s", end.exit.code,
+                        last_of(&session->idle_output, 300).data);
     /* Lest the saved state be what ends it. */
     if (end.failure.code == ENOEXEC)
         buffer_drop(&session->legacy);
@@ -205,7 +206,8 @@ static void on_wake(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
         AUTO(buffer_drop) struct buffer earlier = buffer_take(&session->idle_output);
         /* It must not use up a small limit, and so stop a command that is not to blame. */
         size_t room = call->output_left / 2;
-        give_output(call, last_of(&earlier, room < SESSION_IDLE_OUTPUT ? room : SESSION_IDLE_OUTPUT));
+        give_output(call,
+                    last_of(&earlier, room < SESSION_IDLE_OUTPUT ? room : SESSION_IDLE_OUTPUT));
     }
 }
 
@@ -238,7 +240,8 @@ int session_run(struct session *session, const struct session_command *command,
     size_t count = 0;
     size_t size = command->text.size;
     struct session_call *call = NULL;
-    TAILQ_FOREACH (call, &session->calls, entry) {
+    TAILQ_FOREACH(call, &session->calls, entry)
+    {
         count++;
         size += call->text.size;
     }
@@ -308,7 +311,8 @@ int session_create(struct sessions *sessions, const char *name, const struct pro
                          "a session's name must be 1 to %d letters, digits, \".\", \"_\" or \"-\"",
                          SESSION_MAX_NAME);
     if (sessions_find(sessions, name))
-        return error_set(err, EEXIST, "the session \"%s\" exists; use it, or delete it first", name);
+        return error_set(err, EEXIST, "the session \"%s\" exists; use it, or delete it first",
+                         name);
     if (sessions->count >= MAX_SESSIONS)
         return error_set(err, EBUSY, "the sandbox has %d sessions already; delete one",
                          MAX_SESSIONS);
@@ -365,9 +369,9 @@ struct session *sessions_next(struct sessions *sessions, struct session *session
 struct session *sessions_find(struct sessions *sessions, const char *name)
 {
     struct session *session = NULL;
-    TAILQ_FOREACH (session, &sessions->list, entry)
-        if (strcmp(session->name, name) == 0)
-            break;
+    TAILQ_FOREACH(session, &sessions->list, entry)
+    if (strcmp(session->name, name) == 0)
+        break;
     return session;
 }
 

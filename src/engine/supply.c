@@ -62,13 +62,15 @@ static void on_failed(void *context, struct pool *pool, const char *why, bool ou
 }
 
 static struct pool *find_pool(struct supply *supply, struct catalog_entry *source,
-                              struct sandbox_shape shape)
+                              struct sandbox_shape shape, bool as_root)
 {
+    as_root |= supply->environment.as_root;
     struct pool *stalest = NULL;
     size_t count = 0;
     for (struct pool *pool = TAILQ_FIRST(&supply->pools); pool;
          pool = TAILQ_NEXT(pool, entry), count++) {
-        if (pool->source == source && memcmp(&pool->shape, &shape, sizeof shape) == 0)
+        if (pool->source == source && pool->as_root == as_root &&
+            memcmp(&pool->shape, &shape, sizeof shape) == 0)
             return pool;
         if (!pool->standing && pool->demand == 0 && (!stalest || pool->used_ms < stalest->used_ms))
             stalest = pool;
@@ -78,7 +80,7 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
     struct pool *pool =
         pool_new(&supply->host, source, shape,
                  (struct pool_events){.ready = on_ready, .failed = on_failed, .context = supply});
-    pool->as_root = supply->environment.as_root;
+    pool->as_root = as_root;
     TAILQ_INSERT_TAIL(&supply->pools, pool, entry);
     return pool;
 }
@@ -86,7 +88,8 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
 static void add_standing_pool(struct supply *supply, struct catalog_entry *source,
                               enum language language)
 {
-    find_pool(supply, source, shape_of(&supply->terms->usual_limits, language))->standing = true;
+    find_pool(supply, source, shape_of(&supply->terms->usual_limits, language), false)->standing =
+        true;
     supply_refill_within(supply, 0);
 }
 
@@ -252,7 +255,8 @@ struct pool *supply_pool_for(struct supply *supply, const struct run_request *re
         return NULL;
     if (source && !launch_suits_fork(request, buffer_span(&source->modules)))
         source = NULL;
-    struct pool *pool = find_pool(supply, source, shape_of(&request->limits, request->language));
+    struct pool *pool =
+        find_pool(supply, source, shape_of(&request->limits, request->language), request->as_root);
     pool->used_ms = clock_ms();
     return pool;
 }

@@ -58,8 +58,8 @@ enum request_part {
 
 enum signal_reach {
     REACH_PROCESS,
-    REACH_GROUP,     /* its process group; with a terminal, the one in the foreground */
-    REACH_FAMILY,    /* it, its descendants, and the rest of its session */
+    REACH_GROUP,  /* its process group; with a terminal, the one in the foreground */
+    REACH_FAMILY, /* it, its descendants, and the rest of its session */
     /* The children that it has had since the last MARK, and their descendants. Those that survive
      * the signal are killed if it exits before the next MARK. */
     REACH_OFFSPRING,

@@ -1,71 +1,28 @@
-#include "net/http_server.h"
-
+/* The HTTP server's connections, from a request's headers to its completion. */
 #include <event2/event.h>
 #include <fcntl.h>
-#include <microhttpd.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/timer.h"
+#include "net/http_parts.h"
 #include "net/linger.h"
 
-#define STREAM_BLOCK_SIZE (32 * KIB)
-
-struct http_server {
-    struct event_base *loop;
-    struct MHD_Daemon *daemon;
-    struct http_handler handler;
-    struct event *ready;
-    struct event *timer;
-    struct linger_ring *linger;
-    LIST_HEAD(, http_request) suspended;
-    size_t buffered;
-    bool turning;
-};
-
-struct http_request {
-    LIST_ENTRY(http_request) entry;
-    struct http_server *server;
-    struct MHD_Connection *connection;
-    const char *method;
-    const char *path;
-    struct buffer body;
-    size_t max_body;
-    size_t charged;
-    size_t discarded; /* of a body that turned out too large */
-    enum http_fault fault;
-    bool delivered;
-    bool abandoned;
-    struct event *hang_up; /* while suspended */
-
-    struct buffer headers; /* names and values, each NUL-terminated */
-    struct MHD_Response *response;
-    unsigned status;
-    bool refused_early;
-
-    void (*finished)(void *context);
-    void *context;
-    void (*receive)(void *context, struct span bytes);
-    bool (*produce)(void *context, struct buffer *out);
-    void *producer;
-    struct buffer piece;
-    size_t piece_sent;
-    bool produced_all;
-};
-
-static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+void http_server_turn(struct http_server *server)
 {
-    struct http_server *server = context;
     server->turning = true;
     (void)MHD_run(server->daemon);
     server->turning = false;
     MHD_UNSIGNED_LONG_LONG ms = 0;
     if (MHD_get_timeout(server->daemon, &ms) == MHD_YES)
         timer_arm(server->timer, (double)ms);
+}
+
+static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *server)
+{
+    http_server_turn(server);
 }
 
 static int socket_of(const struct http_request *request)
@@ -93,11 +50,17 @@ void http_wake(struct http_request *request)
     event_active(request->server->ready, EV_READ, 0);
 }
 
-static void abandon(struct http_request *request)
+void http_abort(struct http_request *request)
 {
     request->abandoned = true;
     finish(request);
     http_wake(request);
+    if (!request->upgrade)
+        return;
+    LIST_REMOVE(request, entry);
+    (void)MHD_upgrade_action(request->upgrade, MHD_UPGRADE_ACTION_CLOSE);
+    request->upgrade = NULL;
+    event_active(request->server->ready, EV_READ, 0);
 }
 
 /* EV_CLOSED alone misses a reset, and EV_READ alone mistakes a pipelined request for one. */
@@ -108,12 +71,14 @@ static void on_activity(evutil_socket_t fd, short what, void *context)
     struct sockaddr_storage peer;
     bool was_reset = getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) < 0;
     if (what & EV_CLOSED || was_reset || got == 0 || (got < 0 && errno != EAGAIN))
-        abandon(context);
+        http_abort(context);
 }
 
 /* libmicrohttpd does not watch a suspended connection, so we do. */
-static void suspend(struct http_request *request)
+void http_suspend(struct http_request *request)
 {
+    if (request->hang_up)
+        return;
     MHD_suspend_connection(request->connection);
     LIST_INSERT_HEAD(&request->server->suspended, request, entry);
     request->hang_up = event_new(request->server->loop, socket_of(request),
@@ -173,7 +138,11 @@ static enum MHD_Result receive_body(struct http_request *request, const char *by
 {
     struct http_server *server = request->server;
     if (request->receive) {
+        if (request->abandoned)
+            return MHD_NO;
         request->receive(request->context, (struct span){bytes, size});
+        if (request->body_paused)
+            http_suspend(request);
         return MHD_YES;
     }
     bool too_large = request->body.size + size > request->max_body;
@@ -206,7 +175,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         size_t size = *upload_size;
         *upload_size = 0;
         return receive_body(request, upload, size);
-    } else if (!request->delivered) {
+    } else if (!request->delivered && !request->abandoned) {
         request->delivered = true;
         if (request->discarded > 0)
             report_fault(request, request->fault);
@@ -217,7 +186,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return MHD_NO;
     if (request->response)
         return MHD_queue_response(connection, request->status, request->response);
-    suspend(request);
+    http_suspend(request);
     return MHD_YES;
 }
 
@@ -245,10 +214,10 @@ int http_server_open(struct event_base *loop, int listener, struct http_handler 
     struct http_server *server = NEW(struct http_server);
     *server = (struct http_server){.loop = loop, .handler = handler};
     server->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, server,
-        MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
-        (unsigned)HTTP_IDLE_TIMEOUT_S, MHD_OPTION_END);
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE, 0, NULL, NULL, on_request,
+        server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completed,
+        server, MHD_OPTION_CONNECTION_LIMIT, (unsigned)HTTP_MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)HTTP_IDLE_TIMEOUT_S, MHD_OPTION_END);
     if (!server->daemon) {
         free(server);
         return error_errno(err, "start the HTTP server");
@@ -270,142 +239,11 @@ void http_server_drop(struct http_server **server)
     if (!dropped)
         return;
     while (!LIST_EMPTY(&dropped->suspended))
-        abandon(LIST_FIRST(&dropped->suspended));
+        http_abort(LIST_FIRST(&dropped->suspended));
     (void)event_del(dropped->ready);
     MHD_stop_daemon(dropped->daemon);
     event_free(dropped->ready);
     event_free(dropped->timer);
     linger_free(dropped->linger);
     free(dropped);
-}
-
-const char *http_method(const struct http_request *request)
-{
-    return request->method;
-}
-
-const char *http_path(const struct http_request *request)
-{
-    return request->path;
-}
-
-struct span http_header(const struct http_request *request, const char *name)
-{
-    return span_of(MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name));
-}
-
-struct span http_body(const struct http_request *request)
-{
-    return buffer_span(&request->body);
-}
-
-struct span http_peer(const struct http_request *request)
-{
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
-    const void *address = info ? info->client_addr : NULL;
-    int family = address ? info->client_addr->sa_family : AF_UNIX;
-    if (family == AF_INET)
-        return (struct span){(const char *)&((const struct sockaddr_in *)address)->sin_addr,
-                             sizeof(struct in_addr)};
-    if (family == AF_INET6)
-        return (struct span){(const char *)&((const struct sockaddr_in6 *)address)->sin6_addr,
-                             sizeof(struct in6_addr)};
-    return (struct span){0};
-}
-
-void http_accept_body(struct http_request *request, size_t max_size)
-{
-    request->max_body = max_size;
-}
-
-void http_hold(struct http_request *request, void (*finished)(void *context), void *context)
-{
-    request->finished = finished;
-    request->context = context;
-}
-
-void *http_context(const struct http_request *request)
-{
-    return request->context;
-}
-
-void http_stream_body(struct http_request *request,
-                      void (*receive)(void *context, struct span bytes))
-{
-    request->max_body = SIZE_MAX;
-    request->receive = receive;
-}
-
-void http_charge(struct http_request *request, size_t size)
-{
-    request->charged += size;
-    request->server->buffered += size;
-}
-
-void http_add_header(struct http_request *request, const char *name, const char *value)
-{
-    buffer_add_entry(&request->headers, name);
-    buffer_add_entry(&request->headers, value);
-}
-
-static void respond(struct http_request *request, unsigned status, const char *content_type,
-                    struct MHD_Response *response)
-{
-    if (!response)
-        abort();
-    http_add_header(request, "Content-Type", content_type);
-    http_add_header(request, "X-Content-Type-Options", "nosniff");
-    struct span headers = buffer_span(&request->headers);
-    for (struct span name, value;
-         span_split(&headers, '\0', &name) && span_split(&headers, '\0', &value);)
-        (void)MHD_add_response_header(response, name.data, value.data);
-    request->response = response;
-    request->status = status;
-    http_wake(request);
-}
-
-void http_reply(struct http_request *request, unsigned status, const char *content_type,
-                struct buffer *body)
-{
-    struct http_server *server = request->server;
-    struct buffer taken = buffer_take(body);
-    http_charge(request, taken.size);
-    respond(request, status, content_type,
-            MHD_create_response_from_buffer(taken.size, taken.data, MHD_RESPMEM_MUST_FREE));
-    if (!server->turning)
-        turn(-1, 0, server);
-}
-
-static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, size_t room)
-{
-    struct http_request *request = context;
-    if (request->abandoned)
-        return MHD_CONTENT_READER_END_WITH_ERROR;
-    if (request->piece_sent == request->piece.size) {
-        if (request->produced_all)
-            return MHD_CONTENT_READER_END_OF_STREAM;
-        buffer_truncate(&request->piece, 0);
-        request->piece_sent = 0;
-        request->produced_all = !request->produce(request->producer, &request->piece);
-    }
-    size_t size = request->piece.size - request->piece_sent;
-    size = size < room ? size : room;
-    if (size > 0)
-        memcpy(out, request->piece.data + request->piece_sent, size);
-    else if (!request->produced_all)
-        suspend(request);
-    request->piece_sent += size;
-    return (ssize_t)size;
-}
-
-void http_stream(struct http_request *request, const char *content_type,
-                 bool (*produce)(void *context, struct buffer *out), void *context)
-{
-    request->produce = produce;
-    request->producer = context;
-    http_add_header(request, "Cache-Control", "no-store");
-    respond(request, 200, content_type,
-            MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_SIZE, read_stream,
-                                              request, NULL));
 }

@@ -1,4 +1,4 @@
-/* An HTTP/1.1 server on the event loop. The only module that knows libmicrohttpd. */
+/* An HTTP/1.1 server on the event loop. Only its files know libmicrohttpd. */
 #pragma once
 
 #include "base/buffer.h"
@@ -35,6 +35,10 @@ const char *http_method(const struct http_request *request);
 const char *http_path(const struct http_request *request);
 /* Empty, with NULL data, if absent. */
 struct span http_header(const struct http_request *request, const char *name);
+/* Likewise. It is percent-decoded, and a NUL follows it. */
+struct span http_query(const struct http_request *request, const char *name);
+/* The first argument that is not among the names, which are separated by spaces; or NULL data. */
+struct span http_query_other_than(const struct http_request *request, const char *names);
 struct span http_body(const struct http_request *request);
 /* The client's address without its port, as bytes; empty on a Unix socket. */
 struct span http_peer(const struct http_request *request);
@@ -53,6 +57,10 @@ void *http_context(const struct http_request *request);
 void http_stream_body(struct http_request *request,
                       void (*receive)(void *context, struct span bytes));
 
+/* Stops reading the body after the piece at hand, or after the first if none has come. */
+void http_pause_body(struct http_request *request);
+void http_resume_body(struct http_request *request);
+
 /* Counts memory that the handler holds until the reply is sent toward HTTP_MAX_BUFFERED. */
 void http_charge(struct http_request *request, size_t size);
 
@@ -70,3 +78,13 @@ void http_reply(struct http_request *request, unsigned status, const char *conte
 void http_stream(struct http_request *request, const char *content_type,
                  bool (*produce)(void *context, struct buffer *out), void *context);
 void http_wake(struct http_request *request);
+
+/*
+ * Replies 101 to a held request. `upgraded` is then lent the socket, with what the client has sent
+ * on it already, until the request is finished.
+ */
+void http_upgrade(struct http_request *request, const char *protocol,
+                  void (*upgraded)(void *context, int fd, struct span early), void *context);
+
+/* Finishes a held request, and hangs up without completing its reply. */
+void http_abort(struct http_request *request);

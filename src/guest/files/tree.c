@@ -23,9 +23,9 @@ static int descend(struct walk *walk, int folder, const char *name, unsigned dep
 {
     bool whole = walk->visitor->whole;
     if (depth >= walk->visitor->depth || walk->path.size + NAME_MAX + 2 > PATH_MAX)
-        return whole ? error_set(err, ENAMETOOLONG, "%.200s... is nested too deeply",
-                                 walk->path.data)
-                     : 0;
+        return whole
+                   ? error_set(err, ENAMETOOLONG, "%.200s... is nested too deeply", walk->path.data)
+                   : 0;
     AUTO(fd_drop) int inner = openat(folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (inner < 0)
         return errno == ENOENT || (errno == EACCES && !whole)

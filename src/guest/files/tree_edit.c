@@ -51,7 +51,8 @@ static int copy_file(const struct tree_entry *entry, const char *path)
 {
     AUTO(fd_drop)
     int from = openat(entry->folder, entry->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    AUTO(fd_drop) int to = from < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    AUTO(fd_drop)
+    int to = from < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     ssize_t sent = to < 0 ? -1 : 1;
     while (sent > 0)
         sent = sendfile(to, from, NULL, 64 * MIB);

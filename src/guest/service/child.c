@@ -18,9 +18,9 @@ static int (*const starters[PROCESS_KIND_COUNT])(struct child *child, struct err
 struct child *child_find(struct service *service, uint32_t number)
 {
     struct child *child = NULL;
-    TAILQ_FOREACH (child, &service->children, entry)
-        if (child->number == number)
-            break;
+    TAILQ_FOREACH(child, &service->children, entry)
+    if (child->number == number)
+        break;
     return child;
 }
 
@@ -98,9 +98,9 @@ void children_reap(struct service *service)
     struct rusage usage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;) {
         struct child *child = NULL;
-        TAILQ_FOREACH (child, &service->children, entry)
-            if (child->pid == pid)
-                break;
+        TAILQ_FOREACH(child, &service->children, entry)
+        if (child->pid == pid)
+            break;
         struct frame_end end = frame_end_from_wait(status, &usage);
         if (child)
             child_exited(child, (struct process_exit){

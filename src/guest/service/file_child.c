@@ -95,9 +95,9 @@ static void borrow_service(struct child *child)
 static struct child *first_waiting(struct service *service)
 {
     struct child *child = NULL;
-    TAILQ_FOREACH (child, &service->children, entry)
-        if (child->waits_to_borrow)
-            break;
+    TAILQ_FOREACH(child, &service->children, entry)
+    if (child->waits_to_borrow)
+        break;
     return child;
 }
 

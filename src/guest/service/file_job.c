@@ -145,7 +145,8 @@ void file_job_run(struct file_job *job, struct span arguments, const char *user)
     } else {
         /* The code, and straight after it the text. */
         size_t size = offsetof(struct error, text) + strlen(err.text);
-        (void)file_job_report(job, REPORT_FAILED, (struct span){(const char *)&err, size}, &ignored);
+        (void)file_job_report(job, REPORT_FAILED, (struct span){(const char *)&err, size},
+                              &ignored);
     }
     (void)file_job_flush(job, &ignored);
     user_stop_acting(&job->user);

@@ -52,7 +52,8 @@ static struct watched_folder *find_folder(const struct watch *watch, int id)
 /* Returns its id. */
 static int add_folder(struct watch *watch, const char *path, bool is_top, struct error *err)
 {
-    int id = inotify_add_watch(watch->inotify, path, WATCHED_EVENTS | (is_top ? 0 : IN_DONT_FOLLOW));
+    int id =
+        inotify_add_watch(watch->inotify, path, WATCHED_EVENTS | (is_top ? 0 : IN_DONT_FOLLOW));
     if (id < 0 && errno == ENOSPC)
         return error_set(err, EAGAIN, "the sandbox cannot watch so many folders; watch fewer");
     if (id < 0)

@@ -21,7 +21,7 @@ struct child {
     struct buffer request[PART_COUNT]; /* freed once it has started */
     pid_t pid;                         /* zero before it starts, and after it exits */
     pid_t first_pid;
-    struct watcher birth;              /* closes at the exec, or tells why there was none */
+    struct watcher birth; /* closes at the exec, or tells why there was none */
     struct relay relay;
     struct family family;
     bool waits_to_borrow;

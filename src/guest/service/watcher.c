@@ -40,13 +40,13 @@ void watchers_turn(struct watchers *set)
     struct pollfd *polled = memory_zeroed(set->count * sizeof *polled);
     struct watcher *watcher = NULL;
     size_t count = 0;
-    TAILQ_FOREACH (watcher, &set->all, entry)
-        polled[count++] = (struct pollfd){watcher->events ? watcher->fd : -1, watcher->events, 0};
+    TAILQ_FOREACH(watcher, &set->all, entry)
+    polled[count++] = (struct pollfd){watcher->events ? watcher->fd : -1, watcher->events, 0};
     if (poll(polled, count, -1) < 0 && errno != EINTR && errno != ENOMEM)
         _Exit(EXIT_FAILURE);
     count = 0;
-    TAILQ_FOREACH (watcher, &set->all, entry)
-        watcher->ready = polled[count++].revents;
+    TAILQ_FOREACH(watcher, &set->all, entry)
+    watcher->ready = polled[count++].revents;
     free(polled);
 
     for (watcher = TAILQ_FIRST(&set->all); watcher; watcher = set->next) {

@@ -1,0 +1,169 @@
+#include "api/native/box_call.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+struct refusal box_refusal(const struct error *err)
+{
+    static const struct {
+        int cause;
+        unsigned status;
+        const char *code;
+    } refusals[] = {
+        {EBADMSG, 400, "invalid_json"},   {EINVAL, 400, "invalid_request"},
+        {E2BIG, 400, "invalid_request"},  {ERANGE, 400, "limit_too_high"},
+        {ENOENT, 404, "not_found"},       {EEXIST, 409, "exists"},
+        {EPIPE, 409, "stdin_closed"},     {EAGAIN, 409, "sandbox_full"},
+        {ENOEXEC, 409, "cannot_start"},   {ECANCELED, 409, "session_deleted"},
+        {ESHUTDOWN, 410, "sandbox_lost"}, {EBUSY, 503, "busy"},
+        {ETIMEDOUT, 504, "no_answer"},
+    };
+    for (size_t i = 0; i < COUNT(refusals); i++)
+        if (refusals[i].cause == err->code)
+            return (struct refusal){refusals[i].status, refusals[i].code, err->text};
+    return (struct refusal){409, "failed", err->text};
+}
+
+void box_reply_empty(struct http_request *request)
+{
+    struct buffer body = {0};
+    buffer_add_text(&body, "{}");
+    api_reply_json(request, 200, &body);
+}
+
+static void on_finished(void *context)
+{
+    struct box_call *call = context;
+    if (call->release)
+        call->release(call);
+    box_leave(&call->visit);
+    event_stream_drop(&call->events);
+    buffer_drop(&call->unsent);
+    free(call);
+}
+
+void *box_call_open(struct api *api, struct http_request *request, size_t record_size,
+                    void (*release)(struct box_call *call))
+{
+    struct box_call *call = memory_zeroed(record_size);
+    struct box *box = NULL;
+    struct error err;
+    if (boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, &err) < 0 ||
+        box_enter(box, &call->visit, &err) < 0) {
+        free(call);
+        native_refuse(request, box_refusal(&err));
+        return NULL;
+    }
+    call->api = api;
+    call->request = request;
+    call->release = release;
+    http_hold(request, on_finished, call);
+    return call;
+}
+
+static bool produce(void *context, struct buffer *out)
+{
+    struct box_call *call = context;
+    struct buffer spare = *out;
+    *out = call->unsent;
+    call->unsent = spare;
+    if (!call->complete)
+        call->hold(call, false);
+    return !call->complete;
+}
+
+void box_call_open_events(struct box_call *call)
+{
+    event_stream_open(&call->events, call->api->loop, call->request, produce, call);
+}
+
+bool box_call_offer_events(struct box_call *call)
+{
+    bool wanted = event_stream_is_wanted(call->request);
+    if (wanted)
+        box_call_open_events(call);
+    return wanted;
+}
+
+void box_call_send(struct box_call *call, const char *content_type)
+{
+    if (!call->complete && call->unsent.size > BOX_CALL_BACKLOG)
+        call->hold(call, true);
+    if (call->events.heartbeat)
+        event_stream_stir(&call->events);
+    else if (!call->streaming)
+        http_stream(call->request, content_type, produce, call);
+    else
+        http_wake(call->request);
+    call->streaming = true;
+}
+
+struct buffer *box_call_begin_event(struct box_call *call, const char *name)
+{
+    buffer_printf(&call->unsent, "event: %s\ndata: ", name);
+    return &call->unsent;
+}
+
+void box_call_end_event(struct box_call *call)
+{
+    buffer_add_text(&call->unsent, "\n\n");
+    box_call_send(call, NULL);
+}
+
+void box_call_finish(struct box_call *call, const char *content_type)
+{
+    call->complete = true;
+    if (call->streaming || call->events.heartbeat)
+        box_call_send(call, content_type);
+    else
+        http_reply(call->request, 200, content_type, &call->unsent);
+}
+
+void box_call_reply(struct box_call *call, unsigned status, struct buffer *json)
+{
+    if (!call->events.heartbeat) {
+        api_reply_json(call->request, status, json);
+        return;
+    }
+    call->complete = true;
+    buffer_add_span(box_call_begin_event(call, "result"), buffer_span(json));
+    buffer_drop(json);
+    box_call_end_event(call);
+}
+
+void box_call_refuse(struct box_call *call, struct refusal refusal)
+{
+    if (call->events.begun) {
+        call->complete = true;
+        native_write_refusal(box_call_begin_event(call, "error"), refusal.code, refusal.message);
+        box_call_end_event(call);
+    } else if (call->streaming) {
+        /* Too late for a status. The client must not take a part for the whole. */
+        http_abort(call->request);
+    } else {
+        event_stream_drop(&call->events);
+        native_refuse(call->request, refusal);
+    }
+}
+
+int query_check(const struct http_request *request, const char *names, struct error *err)
+{
+    struct span stranger = http_query_other_than(request, names);
+    if (stranger.data)
+        return error_set(err, EINVAL, "\"%.*s\" is not an argument of this route, which takes: %s",
+                         SPAN_FORMAT(stranger), names);
+    return 0;
+}
+
+int query_read_flag(const struct http_request *request, const char *name, bool *out,
+                    struct error *err)
+{
+    struct span value = http_query(request, name);
+    if (!value.data)
+        return 0;
+    if (!span_list_has(span_of("true false 1 0"), ' ', value))
+        return error_set(err, EINVAL, "%s: must be true or false", name);
+    *out = span_list_has(span_of("true 1"), ' ', value);
+    return 0;
+}
