@@ -73,4 +73,4 @@ class Channel {
   }
 }
 
-module.exports = { Channel, FRAME_ERROR, FRAME_RESULT };
+module.exports = { Channel, CHANNEL_FD, FRAME_ERROR, FRAME_RESULT };

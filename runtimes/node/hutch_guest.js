@@ -1,11 +1,14 @@
 /**
- * Runs one JavaScript program in a sandbox.
+ * Runs one JavaScript program, or one context, in a sandbox.
  *
  *   node hutch_guest.js                        in a Node that init has just started
+ *   node hutch_guest.js --context              likewise, for a context
  *   node hutch_guest.js --template MODULE...   in each fork of this process
  *
  * A template needs --no-memory-reducer. V8 otherwise schedules a full collection for some seconds
  * after start-up, which every later fork finds overdue.
+ *
+ * A context needs --no-force-async-hooks-checks, or stopping a busy timer would abort Node.
  */
 "use strict";
 
@@ -31,8 +34,15 @@ function makeOutputBlocking() {
 /** @param {import('./hutch_reporter.js').Finish} [finish] */
 function answer(finish) {
   const channel = new Channel();
-  const reporter = new Reporter(channel, finish);
-  run(channel.readRequest(), reporter);
+  const request = channel.readRequest();
+  if ("folder" in request) serveContext(request);
+  else run(request, new Reporter(channel, finish));
+}
+
+/** @param {any} [opening] */
+function serveContext(opening) {
+  require("./hutch_context.js").serve(opening);
+  hideRuntime();
 }
 
 const [mode, ...preloads] = process.argv.slice(2);
@@ -41,6 +51,8 @@ hideRuntime();
 makeOutputBlocking();
 if (fork) {
   fork.becomeFork(preloads).then(answer);
+} else if (mode === "--context") {
+  serveContext();
 } else {
   answer();
 }

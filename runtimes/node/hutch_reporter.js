@@ -124,4 +124,4 @@ function describe(error) {
   };
 }
 
-module.exports = { Reporter, RunError };
+module.exports = { describe, Reporter, RunError };

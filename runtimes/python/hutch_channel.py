@@ -53,10 +53,9 @@ class Channel:
         """False in a child of os.fork, which must not speak for the run."""
         return os.getpid() == self._owner
 
-    def read_request(self) -> Request:
+    def read_request(self) -> Any:
         size = int.from_bytes(self._read(4), sys.byteorder)
-        request: Request = with_any_digits(json.loads, self._read(size).decode())
-        return request
+        return with_any_digits(json.loads, self._read(size).decode())
 
     def add(self, frame_type: int, text: str) -> None:
         # A lone surrogate becomes \udXXX, which is also how JSON spells it.

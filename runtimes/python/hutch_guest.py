@@ -1,19 +1,24 @@
-"""Runs one Python program in a sandbox.
+"""Runs one Python program, or one context, in a sandbox.
 
 python3 hutch_guest.py                        in an interpreter that init has just started
+python3 hutch_guest.py --context              likewise, for a context
 python3 hutch_guest.py --template MODULE...   in each fork of this process
 """
 
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
 STARTUP_MODULES = frozenset(sys.modules)
 
 
-def hide_runtime() -> None:
+def hide_runtime() -> "dict[str, ModuleType]":
     """Leaves sys.modules and sys.path as if this runtime had never been imported."""
     del sys.path[0]
-    for name in [name for name in sys.modules if name.startswith("hutch_")]:
-        del sys.modules[name]
+    names = [name for name in sys.modules if name.startswith("hutch_")]
+    return {name: sys.modules.pop(name) for name in names}
 
 
 def main() -> None:
@@ -27,17 +32,26 @@ def main() -> None:
     import hutch_program
 
     forked = sys.argv[1:2] == ["--template"]
+    is_context = sys.argv[1:2] == ["--context"]
     if forked:
         import hutch_fork
-    hide_runtime()
+    if forked or is_context:
+        import hutch_context
+    runtime = hide_runtime()
     if forked:
         finish = hutch_fork.become_fork(sys.argv[2:])
     else:
-        hutch_imports.unload_if_shadowed(STARTUP_MODULES)
+        hutch_imports.unload_if_shadowed(
+            STARTUP_MODULES, "." if is_context else hutch_imports.WORKSPACE
+        )
 
     channel = hutch_channel.Channel()
+    request = None if is_context else channel.read_request()
+    if request is None or "folder" in request:
+        sys.modules.update(runtime)  # for the parts that a context loads later
+        hutch_context.serve(channel, fresh, request)
     sys.path.insert(0, hutch_imports.WORKSPACE)
-    exit_code = hutch_program.run(channel.read_request(), channel, fresh)
+    exit_code = hutch_program.run(request, channel, fresh)
     if forked:
         finish(channel, exit_code)
     channel.flush()
