@@ -10,6 +10,7 @@ import json
 import os
 import stat
 import sys
+import time
 import warnings
 
 from hutch_channel import CHANNEL_FD, Channel
@@ -19,6 +20,7 @@ STREAM_NUMBERS = (0, 1, 2, CHANNEL_FD)
 # Allocators' helpers, which are made to survive a fork.
 HARMLESS_THREADS = {"jemalloc_bg_thd"}
 MAX_NAMED_THREADS = 5
+DOOR_PATIENCE_S = 5
 
 
 class UnsafeError(Exception):
@@ -161,7 +163,10 @@ def _replace_streams(door: str) -> None:
     pairs = [os.pipe(), os.pipe()[::-1], os.pipe()[::-1], channel_ends]
     rights = b"".join(init_end.to_bytes(4, sys.byteorder) for _, init_end in pairs)
     caller = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
-    caller.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)], 0, f"\0{door}")
+    deadline = time.monotonic() + DOOR_PATIENCE_S
+    while caller.connect_ex(f"\0{door}") and time.monotonic() < deadline:
+        time.sleep(0.001)
+    caller.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
     caller.close()
     for number, (own_end, init_end) in zip(STREAM_NUMBERS, pairs):
         os.close(init_end)
