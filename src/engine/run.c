@@ -81,6 +81,7 @@ static void drop_files(struct file *files, size_t count)
 
 void run_request_drop(struct run_request *request)
 {
+    free(request->environment);
     buffer_drop(&request->command);
     buffer_drop(&request->code);
     buffer_drop(&request->arguments);
@@ -88,6 +89,9 @@ void run_request_drop(struct run_request *request)
     buffer_drop(&request->input);
     buffer_drop(&request->variables);
     drop_files(request->files, request->file_count);
+    if (request->narrowed)
+        policy_drop(request->narrowed);
+    free(request->narrowed);
     *request = (struct run_request){0};
 }
 

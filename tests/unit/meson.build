@@ -1,5 +1,5 @@
 test_libraries = [hutch_dep, dependency('cmocka'), dependency('jansson')]
-foreach name : ['json', 'encodings', 'transcript', 'requests', 'ragflow', 'settings', 'diagnosis']
+foreach name : ['json', 'encodings', 'transcript', 'requests', 'ragflow', 'settings', 'diagnosis', 'installer', 'advice']
   test(
     name,
     executable('test-' + name, 'test_' + name + '.c', dependencies: test_libraries),
@@ -26,5 +26,17 @@ foreach architecture : ['x86_64', 'aarch64']
     ),
     env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
     protocol: 'tap',
+  )
+endforeach
+
+# The C library's DNS parser is the oracle for ours.
+resolv = compiler.find_library('resolv')
+foreach name : ['policy', 'network_parsers', 'gateway']
+  test(
+    name,
+    executable('test-' + name, 'test_' + name + '.c', dependencies: [test_libraries, resolv]),
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    protocol: 'tap',
+    timeout: 120,
   )
 endforeach
