@@ -16,7 +16,8 @@ int packet_pair(int pair[2])
     return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair);
 }
 
-int packet_send(int socket, const void *message, size_t size, const struct packet_fds *fds)
+static int send_with(int flags, int socket, const void *message, size_t size,
+ const struct packet_fds *fds)
 {
     union control control = {.bytes = {0}};
     struct iovec part = {.iov_base = (void *)message, .iov_len = size};
@@ -30,7 +31,17 @@ int packet_send(int socket, const void *message, size_t size, const struct packe
         control.header.cmsg_len = CMSG_LEN(fds_size);
         memcpy(control.bytes + CMSG_LEN(0), fds->fd, fds_size);
     }
-    return TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+    return TEMP_FAILURE_RETRY(sendmsg(socket, &header, flags | MSG_NOSIGNAL)) < 0 ? -1 : 0;
+}
+
+int packet_send(int socket, const void *message, size_t size, const struct packet_fds *fds)
+{
+    return send_with(0, socket, message, size, fds);
+}
+
+int packet_offer(int socket, const void *message, size_t size, const struct packet_fds *fds)
+{
+    return send_with(MSG_DONTWAIT, socket, message, size, fds);
 }
 
 ssize_t packet_receive(int socket, void *message, size_t capacity, struct packet_fds *fds)

@@ -124,6 +124,7 @@ static void write_arguments(const struct catalog_entry *entry, struct buffer *ar
                       0);
         /* Its collection falls due once the template is idle, and every fork would then run it. */
         buffer_add_entry(arguments, "--no-memory-reducer");
+        buffer_add_entry(arguments, NODE_CONTEXT_OPTION);
     }
     buffer_add_entry(arguments, languages[language].runtime);
     buffer_add_entry(arguments, "--template");

@@ -4,9 +4,8 @@
  */
 #pragma once
 
-#include "engine/catalog.h"
-#include "engine/run.h"
 #include "engine/service.h"
+#include "engine/supply.h"
 
 #define MAX_CONTEXTS 64 /* in one sandbox */
 #define MAX_CONTEXT_NAME 64
@@ -25,8 +24,7 @@ struct context_home {
     struct service *service;
     struct guest *guest;
     struct service_defaults defaults;
-    const struct environment *environment;
-    struct catalog *catalog; /* NULL if there are no templates */
+    struct supply *supply; /* that the guest came from */
     const struct limits *limits;
 };
 

@@ -132,7 +132,7 @@ static void start_by_exec(struct interpreter *interpreter)
 {
     enum language language = interpreter->spec.language;
     AUTO(buffer_drop) struct buffer words = {0};
-    buffer_add_entry(&words, interpreter->home->environment->interpreters[language]);
+    buffer_add_entry(&words, interpreter->home->supply->environment.interpreters[language]);
     if (language == LANGUAGE_JAVASCRIPT)
         buffer_add_entry(&words, NODE_CONTEXT_OPTION);
     buffer_add_entry(&words, languages[language].runtime);
@@ -228,14 +228,16 @@ static bool changes_start_up(struct span variables, const struct environment *en
 struct catalog_entry *interpreter_template_for(const struct context_home *home,
                                                const struct context_spec *spec, struct span code)
 {
-    if (!home->catalog || changes_start_up(home->defaults.variables, home->environment) ||
-        changes_start_up(spec->variables, home->environment))
+    struct supply *supply = home->supply;
+    if (supply->style == SUPPLY_BARE || supply->environment.is_image || !supply->running ||
+        changes_start_up(home->defaults.variables, &supply->environment) ||
+        changes_start_up(spec->variables, &supply->environment))
         return NULL;
     unsigned scores[CATALOG_SIZE];
     struct run_request request = {.language = spec->language,
                                   .code = {.data = (char *)code.data, .size = code.size}};
     catalog_score(&request, scores);
-    return catalog_choose(home->catalog, spec->language, scores);
+    return catalog_choose(&supply->catalog, spec->language, scores);
 }
 
 static struct interpreter *interpreter_new(const struct context_home *home,

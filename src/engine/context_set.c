@@ -83,7 +83,7 @@ int context_add(struct contexts *contexts, const struct context_spec *spec, stru
     if (spec->language >= LANGUAGE_COUNT || !languages[spec->language].runtime)
         return error_set(err, EINVAL,
                          "language must be python or javascript; for bash, use a session");
-    if (!home->environment->interpreters[spec->language])
+    if (!home->supply->environment.interpreters[spec->language])
         return error_set(err, ENOEXEC, "the sandbox's environment has no %s",
                          languages[spec->language].program);
     if (contexts_check_name(contexts, spec->name, err) < 0)

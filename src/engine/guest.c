@@ -122,6 +122,14 @@ void guest_cancel_socket(struct guest *guest, struct socket_order **order)
     *order = NULL;
 }
 
+int guest_fork(struct guest *guest, struct template *template, const char *door, int *report,
+               struct error *err)
+{
+    if (!guest->class->sandbox_fork)
+        return error_set(err, ENOTSUP, "this isolation cannot fork into a running sandbox");
+    return guest->class->sandbox_fork(guest->sandbox, template, door, report, err);
+}
+
 void guest_drop(struct guest **guest)
 {
     struct guest *dropped = *guest;

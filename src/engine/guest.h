@@ -32,5 +32,8 @@ struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec s
                                        socket_opened *done, void *context);
 /* Only before its answer. Sets *order, which may be NULL, to NULL. */
 void guest_cancel_socket(struct guest *guest, struct socket_order **order);
+/* As sandbox_fork in isolation.h. */
+int guest_fork(struct guest *guest, struct template *template, const char *door, int *report,
+               struct error *err);
 /* Destroys the sandbox, and sets *guest, which may be NULL, to NULL. */
 void guest_drop(struct guest **guest);

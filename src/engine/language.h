@@ -2,6 +2,9 @@
 
 #include "base/span.h"
 
+/* Without it, Node aborts when a context stops a busy timer. */
+#define NODE_CONTEXT_OPTION "--no-force-async-hooks-checks"
+
 enum language { LANGUAGE_PYTHON, LANGUAGE_JAVASCRIPT, LANGUAGE_BASH, LANGUAGE_COUNT };
 
 struct language_traits {

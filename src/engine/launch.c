@@ -23,13 +23,20 @@ static bool shadows_module(const char *path, struct span modules)
     return importable && span_list_has(modules, ' ', stem);
 }
 
+bool launch_is_start_up_variable(struct span assignment)
+{
+    for (size_t i = 0; i < COUNT(start_up_variables); i++)
+        if (span_starts_with(assignment, start_up_variables[i]))
+            return true;
+    return false;
+}
+
 bool launch_suits_fork(const struct run_request *request, struct span loaded_modules)
 {
     struct span variables = buffer_span(&request->variables);
     for (struct span variable; span_split(&variables, '\0', &variable);)
-        for (size_t i = 0; i < COUNT(start_up_variables); i++)
-            if (span_starts_with(variable, start_up_variables[i]))
-                return false;
+        if (launch_is_start_up_variable(variable))
+            return false;
     for (size_t i = 0; i < request->file_count; i++)
         if (shadows_module(request->files[i].path, loaded_modules) ||
             (span_is(span_of(request->files[i].path), "matplotlibrc") &&

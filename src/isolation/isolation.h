@@ -129,6 +129,13 @@ struct isolation_class {
     struct socket_order *(*sandbox_open_socket)(struct sandbox *sandbox, struct socket_spec spec,
                                                 socket_opened *done, void *context);
     void (*sandbox_cancel_socket)(struct socket_order *order);
+    /*
+     * Forks a template into a sandbox that is already running. The fork goes to that door (see
+     * guest/door.h), and is init's child. The caller owns *report, on which a door_message says
+     * JOINED or FAILED unless the fork dies. NULL if the isolation has no such forks.
+     */
+    int (*sandbox_fork)(struct sandbox *sandbox, struct template *template, const char *door,
+                        int *report, struct error *err);
     /* Kills everything in the sandbox. No callback follows. */
     void (*sandbox_release)(struct sandbox *sandbox);
 };

@@ -25,6 +25,7 @@ struct slot {
     pid_t init; /* zero once reaped */
     char cgroup[24];
     struct sandbox_shape shape;
+    bool as_root;
     struct sandbox_usage usage;
 };
 
@@ -63,6 +64,15 @@ static int map_sandbox(const struct builder *builder, const struct order *order,
     return id_range_map(pid, order->as_root ? 0 : GUEST_ID, ids, err);
 }
 
+static struct confinement confinement_of(const struct builder *builder, const struct slot *slot)
+{
+    return (struct confinement){.shape = slot->shape,
+                                .hard_limits = builder->brief.cgroups.version > 0,
+                                .as_root = slot->as_root,
+                                .single_uid = builder->brief.root_ids.count == 1,
+                                .landlock_abi = builder->brief.traits.landlock_abi};
+}
+
 static int spawn_sandbox(struct builder *builder, const struct order *order, int stream,
                          struct error *err)
 {
@@ -79,11 +89,7 @@ static int spawn_sandbox(struct builder *builder, const struct order *order, int
     AUTO(fd_drop) int go_ahead = ends[0];
     AUTO(fd_drop) int give_go_ahead = ends[1];
     struct sandbox_plan plan = {
-        .confinement = {.shape = order->shape,
-                        .hard_limits = cgroups->version > 0,
-                        .as_root = order->as_root,
-                        .single_uid = builder->brief.root_ids.count == 1,
-                        .landlock_abi = builder->brief.traits.landlock_abi},
+        .confinement = confinement_of(builder, slot),
         .cgroup_entrances = entrances,
         .stream = stream,
         .go_ahead = go_ahead,
@@ -111,7 +117,7 @@ static void build(struct builder *builder, const struct delivery *delivery)
 {
     const struct order *order = &delivery->message.order;
     struct slot *slot = &builder->slots[order->slot];
-    *slot = (struct slot){.state = SLOT_IN_USE, .shape = order->shape};
+    *slot = (struct slot){.state = SLOT_IN_USE, .shape = order->shape, .as_root = order->as_root};
     (void)snprintf(slot->cgroup, sizeof slot->cgroup, "%llu", ++builder->built);
     if (order->slot >= builder->slots_used)
         builder->slots_used = order->slot + 1;
@@ -172,6 +178,26 @@ static void open_socket(struct builder *builder, const struct delivery *delivery
         notify(notice);
 }
 
+/* On failure the server sees the report end. It never waits for the template. */
+static void fork_late(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    const struct slot *slot = &builder->slots[order->slot];
+    AUTO(packet_fds_drop) struct packet_fds entrances = {0};
+    AUTO(fd_drop) int init = slot->init > 0 ? kernel_pidfd_open(slot->init) : -1;
+    struct error err;
+    if (init < 0 || delivery->fds.count != 1 || order->template_slot >= MAX_TEMPLATES ||
+        delivery->command_size == 0 || delivery->command_size >= DOOR_NAME_SIZE ||
+        cgroup_open_entrances(&builder->brief.cgroups, slot->cgroup, &entrances, &err) < 0)
+        return;
+    struct packet_fds fds = {.fd = {init, delivery->fds.fd[0]}, .count = 2};
+    for (size_t i = 0; i < entrances.count; i++)
+        fds.fd[fds.count++] = entrances.fd[i];
+    struct fork_order wanted = {.confinement = confinement_of(builder, slot)};
+    memcpy(wanted.late_door, delivery->message.command, delivery->command_size);
+    (void)packet_offer(builder->templates[order->template_slot], &wanted, sizeof wanted, &fds);
+}
+
 static void stop_template(struct builder *builder, const struct delivery *delivery)
 {
     fd_drop(&builder->templates[delivery->message.order.template_slot]);
@@ -211,6 +237,7 @@ static const struct {
     [ORDER_MEASURE] = {.obey = measure, .slot_state = SLOT_IN_USE},
     [ORDER_DESTROY] = {.obey = destroy, .slot_state = SLOT_IN_USE},
     [ORDER_OPEN_SOCKET] = {.obey = open_socket, .slot_state = SLOT_IN_USE},
+    [ORDER_FORK] = {.obey = fork_late, .slot_state = SLOT_IN_USE},
     [ORDER_START_TEMPLATE] = {.obey = start_template, .about_template = true},
     [ORDER_STOP_TEMPLATE] = {.obey = stop_template, .about_template = true},
 };

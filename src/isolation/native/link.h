@@ -20,7 +20,7 @@ void link_drop(struct link **link);
 
 /*
  * Takes over the descriptors. The queue is bounded by the slots: each has at most a build, a
- * measurement, a destruction and its owner's share of socket orders outstanding.
+ * measurement, a destruction and its owner's share of socket and fork orders outstanding.
  */
 void link_send(struct link *link, const struct order *order, struct span tail,
                struct packet_fds fds);

@@ -168,6 +168,11 @@ int lockdown_finish(const struct confinement *confinement, struct error *err)
 {
     if (chdir(GUEST_WORKSPACE) < 0)
         return error_errno(err, "enter " GUEST_WORKSPACE);
+    return lockdown_confine(confinement, err);
+}
+
+int lockdown_confine(const struct confinement *confinement, struct error *err)
+{
     if ((confinement->landlock_abi > 0 && apply_landlock(confinement, err) < 0) ||
         apply_rlimits(confinement, err) < 0 ||
         drop_capabilities(confinement->as_root ? ROOT_CAPABILITIES : 0, err) < 0)

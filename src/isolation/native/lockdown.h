@@ -18,7 +18,12 @@ int lockdown_landlock_abi(void);
 
 int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err);
 int lockdown_become_guest(const struct confinement *confinement, struct error *err);
-/* Rlimits, Landlock, no capabilities but a root guest's few, and the inner filter. */
+/*
+ * Rlimits, Landlock, no capabilities but a root guest's few, and the inner filter. It opens no path
+ * that a guest could have replaced, so it is safe in a sandbox that is already running.
+ */
+int lockdown_confine(const struct confinement *confinement, struct error *err);
+/* Enters the workspace of a new sandbox, and then does the same. */
 int lockdown_finish(const struct confinement *confinement, struct error *err);
 /*
  * Last of all. This limit also caps the descriptors that a user may have in flight on sockets,

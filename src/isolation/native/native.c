@@ -195,5 +195,6 @@ const struct isolation_class native_isolation = {
     .sandbox_measure = native_sandbox_measure,
     .sandbox_open_socket = native_sandbox_open_socket,
     .sandbox_cancel_socket = native_sandbox_cancel_socket,
+    .sandbox_fork = native_sandbox_fork,
     .sandbox_release = native_sandbox_release,
 };

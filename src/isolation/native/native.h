@@ -30,6 +30,8 @@ void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, voi
 struct socket_order *native_sandbox_open_socket(struct sandbox *sandbox, struct socket_spec spec,
                                                 socket_opened *done, void *context);
 void native_sandbox_cancel_socket(struct socket_order *order);
+int native_sandbox_fork(struct sandbox *sandbox, struct template *template, const char *door,
+                        int *report, struct error *err);
 void native_sandbox_release(struct sandbox *sandbox);
 /* A notice about one of the realm's sandboxes. */
 void native_sandbox_hear(struct realm *realm, const struct notice *notice, int *fd);

@@ -88,6 +88,23 @@ void native_sandbox_cancel_socket(struct socket_order *order)
     free(order);
 }
 
+int native_sandbox_fork(struct sandbox *sandbox, struct template *template, const char *door,
+                        int *report, struct error *err)
+{
+    if (!sandbox->realm)
+        return error_set(err, EAGAIN, "the builder is not running");
+    int pair[2];
+    if (packet_pair(pair) < 0)
+        return error_errno(err, "create a fork's socket");
+    (void)fd_set_nonblocking(pair[0]);
+    struct order order = {
+        .type = ORDER_FORK, .slot = sandbox->slot, .template_slot = native_template_slot(template)};
+    link_send(sandbox->realm->builder, &order, span_of(door),
+              (struct packet_fds){.fd = {pair[1]}, .count = 1});
+    *report = pair[0];
+    return 0;
+}
+
 void native_sandbox_release(struct sandbox *sandbox)
 {
     for (struct socket_order *next, *order = LIST_FIRST(&sandbox->socket_orders); order;

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "guest/door.h"
 #include "isolation/isolation.h"
 
 /* A sandbox's slot picks its host uid. It is free again once the builder says so. */
@@ -34,6 +35,7 @@ enum order_type {
     ORDER_MEASURE,
     ORDER_DESTROY,
     ORDER_OPEN_SOCKET,
+    ORDER_FORK,           /* carries the socket for its report, and the door's name follows */
     ORDER_START_TEMPLATE, /* carries two pipes: for its output, and for its list of modules */
     ORDER_STOP_TEMPLATE,
     ORDER_TYPE_COUNT
@@ -86,6 +88,8 @@ struct confinement {
 struct fork_order {
     struct confinement confinement;
     bool rehearse;
+    /* If set, the sandbox is running already, and the door that is carried is only for reports. */
+    char late_door[DOOR_NAME_SIZE];
 };
 
 /* The keeper's command line. It passes them on to each builder, before the realm's. */

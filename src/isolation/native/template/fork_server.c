@@ -55,8 +55,9 @@ static int enter_sandbox(const struct fork_order *order, const struct packet_fds
     if (lockdown_enter_cgroups(fds->fd + ORDER_FIRST_CGROUP, fds->count - ORDER_FIRST_CGROUP, err) <
         0)
         return error_result(err);
+    int for_children = order->late_door[0] ? CLONE_NEWPID : 0;
     if (setns(fds->fd[ORDER_PIDFD], CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
-                                        CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
+                                        CLONE_NEWUTS | CLONE_NEWCGROUP | for_children) < 0)
         return error_errno(err, "join the sandbox's namespaces");
     return lockdown_become_guest(&order->confinement, err);
 }
@@ -102,6 +103,57 @@ static void settle_fork(const struct fork_server *server, const struct fork_orde
     struct door_message joined = {.type = DOOR_JOINED};
     if (prctl(PR_SET_DUMPABLE, 1) < 0 || packet_send(door, &joined, sizeof joined, &ours) < 0 ||
         lockdown_limit_open_files(&order->confinement, &err) < 0)
+        _exit(EXIT_FAILURE);
+}
+
+/* Returns only in the child. */
+static int hand_down(const struct fork_server *server, struct error *err)
+{
+    pid_t pid = server->method->fork();
+    if (pid > 0)
+        _exit(EXIT_SUCCESS);
+    return pid < 0 ? error_errno(err, "fork within the sandbox") : 0;
+}
+
+static int knock(const char *door, const struct packet_fds *streams, struct error *err)
+{
+    struct sockaddr_un address;
+    socklen_t size = door_address(door, &address);
+    AUTO(fd_drop) int caller = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    for (int waited_ms = 0; connect(caller, (const struct sockaddr *)&address, size) < 0; waited_ms++) {
+        if (errno != ECONNREFUSED || waited_ms == DOOR_PATIENCE_MS)
+            return error_errno(err, "find init's door");
+        (void)usleep(1000);
+    }
+    return packet_offer(caller, "+", 1, streams) < 0 ? error_errno(err, "reach init") : 0;
+}
+
+/*
+ * The sandbox holds hostile processes already. So the first fork stays in the template's pid
+ * namespace, where none of them can name it, until it is locked down and has closed the template's
+ * descriptors. Its child is born in the sandbox; and that one's, once orphaned, belongs to init.
+ * The template therefore never waits for a process that a guest can stop, nor reports on one.
+ */
+static void settle_late_fork(const struct fork_server *server, const struct fork_order *order,
+                             const struct packet_fds *fds)
+{
+    AUTO(packet_fds_drop) struct packet_fds ours = {0};
+    AUTO(fd_drop) int report = fds->fd[ORDER_DOOR];
+    struct error err;
+    if (enter_sandbox(order, fds, &err) < 0 || replace_streams(&report, &ours, &err) < 0 ||
+        lockdown_confine(&order->confinement, &err) < 0 || hand_down(server, &err) < 0 ||
+        hand_down(server, &err) < 0 || (setsid() < 0 && error_errno(&err, "start a session") < 0) ||
+        inheritance_renew(&server->inheritance, &err) < 0 ||
+        (server->method->resume && server->method->resume(&err) < 0) ||
+        knock(order->late_door, &ours, &err) < 0 ||
+        lockdown_limit_open_files(&order->confinement, &err) < 0) {
+        complain_at_door(report, &err);
+        _exit(EXIT_FAILURE);
+    }
+    struct door_message joined = {.type = DOOR_JOINED};
+    (void)packet_send(report, &joined, sizeof joined, NULL);
+    fd_drop(&report);
+    if (prctl(PR_SET_DUMPABLE, 1) < 0)
         _exit(EXIT_FAILURE);
 }
 
@@ -157,9 +209,10 @@ static bool take_order(struct fork_server *server, bool *rehearse)
     }
 
     /* A process is born into a pid namespace; the others it can join later. */
-    pid_t pid = setns(fds.fd[ORDER_PIDFD], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
+    bool is_late = order.late_door[0];
+    pid_t pid = !is_late && setns(fds.fd[ORDER_PIDFD], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
     if (pid == 0) {
-        settle_fork(server, &order, &fds);
+        (is_late ? settle_late_fork : settle_fork)(server, &order, &fds);
         *rehearse = order.rehearse;
         return true;
     }
