@@ -3,10 +3,11 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("guests", "harness", "host")
+pytest.register_assert_rewrite("guests", "harness", "host", "notebooks")
 
 from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402
+from notebooks import either, javascript, notebook, python  # noqa: E402, F401
 
 # Without root there is only one user to be.
 MODES = ["root", "root-no-cgroups", "user"] if IS_ROOT else ["user", "user-no-cgroups"]
