@@ -44,6 +44,7 @@ test-sanitize:
 # Too short to measure anything: it checks that the benchmark still gets right answers.
 test-bench: test-build
 	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 >/dev/null
+	$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py --cells 20 --branches 1 --sandboxes 3 >/dev/null
 
 test-conda:
 	scripts/test-conda.sh
@@ -61,6 +62,7 @@ bench:
 	@scripts/setup.sh build guests bench
 	@scripts/build.sh build -Dbench=true
 	@$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py $(BENCH_ARGS)
+	@$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py $(CONTEXTS_ARGS)
 
 clean:
 	rm -rf build build-sanitize

@@ -225,5 +225,5 @@ if wanted lint; then
 fi
 if wanted bench; then
     install_python_tools bench/requirements.txt ||
-        say "warning: sandlock could not be installed; the benchmark will report it as unavailable"
+        say "warning: sandlock or ipykernel could not be installed; the benchmark will say so"
 fi

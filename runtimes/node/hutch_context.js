@@ -17,7 +17,7 @@ const { HELPER, rewrite } = require("./hutch_cell.js");
 const { Channel, CHANNEL_FD, FRAME_ERROR, FRAME_RESULT } = require("./hutch_channel.js");
 const { bundleOf, cleanStack, describeError, describeValue } = require("./hutch_display.js");
 const { declare, modules, pick, provideModuleNames, seal } = require("./hutch_globals.js");
-const { listen } = require("./hutch_interrupts.js");
+const { Interrupts } = require("./hutch_interrupts.js");
 
 const FRAME_OPEN = 32;
 const FRAME_DISPLAY = 33;
@@ -26,23 +26,34 @@ const FRAME_DONE = 35;
 const EXIT_INTERRUPTED = 130;
 const MAX_KEPT_SOURCES = 1000;
 const FULL_CHANNEL_PAUSE_MS = 0.2;
+const LATE_SIGNAL_MS = 500;
 const TIMERS_BEFORE_SWEEP = 1024;
 const { parse, stringify } = JSON;
-const { setImmediate, clearTimeout } = timers;
+const { clearTimeout, setImmediate, setTimeout } = timers;
 
 /** @typedef {[type: number, text: string]} Frame */
-/** @typedef {{code: string, count: number, room: number, env: Record<string, string>}} Request */
+/**
+ * @typedef {object} Request
+ * @property {string} code
+ * @property {number} count
+ * @property {number} room
+ * @property {boolean} follows_signal
+ * @property {Record<string, string>} env
+ */
 
 /** @type {Map<string, string>} */
 const sources = new Map();
 /** @type {Cell | undefined} */
 let running;
-/** @type {(action: () => void) => void} */
-let shielded;
+/** @type {Interrupts} */
+let interrupts;
+let hasHeardInterrupt = false;
+/** @type {(() => void) | undefined} */
+let beginHeldCell;
 
 /** @param {Frame[]} frames */
 function send(...frames) {
-  shielded(() => {
+  interrupts.shield(() => {
     const channel = new Channel();
     for (const [type, text] of frames) channel.add(type, text);
     const bytes = channel.take();
@@ -148,7 +159,7 @@ class Cell {
    * @param {number} exitCode
    */
   #finishSoon(frames, exitCode, isText = false) {
-    setImmediate(() => this.#finish(frames, exitCode, isText));
+    setImmediate(() => interrupts.isComing || this.#finish(frames, exitCode, isText));
   }
 
   /**
@@ -211,6 +222,34 @@ function printUncaught(error) {
   }
 }
 
+/** @param {Request} request */
+function begin(request) {
+  const cell = new Cell(request);
+  [running, hasHeardInterrupt, beginHeldCell] = [cell, false, undefined];
+  // Later, so that an interrupt never cuts the socket's own code short.
+  setImmediate(() => running === cell && cell.run());
+}
+
+/**
+ * A signal travels by way of two threads. One that was meant for the last cell is waited for.
+ * @param {Request} request
+ */
+function accept(request) {
+  if (!request.follows_signal || hasHeardInterrupt) return begin(request);
+  const timer = setTimeout(() => beginHeldCell?.(), LATE_SIGNAL_MS);
+  beginHeldCell = () => {
+    clearTimeout(timer);
+    begin(request);
+  };
+  return undefined;
+}
+
+function onInterrupt() {
+  hasHeardInterrupt = true;
+  running?.interrupt();
+  beginHeldCell?.();
+}
+
 function readRequests() {
   const socket = new Socket({ fd: CHANNEL_FD, writable: false });
   /** @type {Buffer[]} */
@@ -221,9 +260,9 @@ function readRequests() {
     pieces.push(piece);
     size += piece.length;
     if (size < 4 || size < 4 + Buffer.concat(pieces, 4).readUInt32LE()) return;
-    const cell = new Cell(parse(Buffer.concat(pieces).toString("utf8", 4)));
-    [pieces, size, running] = [[], 0, cell];
-    setImmediate(() => cell.run()); // so that an interrupt never cuts the socket's own code short
+    const request = parse(Buffer.concat(pieces).toString("utf8", 4));
+    [pieces, size] = [[], 0];
+    accept(request);
   });
 }
 
@@ -242,7 +281,7 @@ function serve(opening) {
   process.on("uncaughtException", printUncaught);
   Object.assign(globalThis, { display });
   Object.defineProperty(globalThis, HELPER, { value: modules });
-  shielded = listen(() => running?.interrupt());
+  interrupts = new Interrupts(onInterrupt);
   watchTimers();
   readRequests();
   send([FRAME_OPEN, opening ? "fork" : "exec"]);

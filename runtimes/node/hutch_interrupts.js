@@ -10,43 +10,67 @@
 const { isMainThread, parentPort, Worker, workerData } = require("node:worker_threads");
 
 const PATIENCE_MS = 50;
-const [HEARD, SHIELDED, NEVER] = [0, 1, 2];
+const TERMINATION_POLL_MS = 5;
+const TERMINATION_POLLS = 80;
+const [ANSWERS, SHIELDED, COMING, NEVER] = [0, 1, 2, 3];
 const { add, load, notify, store, wait } = Atomics;
 
-/**
- * @param {() => void} onInterrupt
- * @returns {(action: () => void) => void} runs an action that must not be cut short
- */
-function listen(onInterrupt) {
-  const state = new Int32Array(new SharedArrayBuffer(3 * Int32Array.BYTES_PER_ELEMENT));
-  const hear = () => {
-    add(state, HEARD, 1);
-    notify(state, HEARD);
-    onInterrupt();
-  };
-  process.on("SIGINT", hear); // until the worker takes the signal over
-  const options = { workerData: state, env: {}, execArgv: [], stdout: true, stderr: true };
-  new Worker(__filename, options).on("message", hear).on("error", () => {});
-  return (action) => {
-    store(state, SHIELDED, 1);
+class Interrupts {
+  #state = new Int32Array(new SharedArrayBuffer(4 * Int32Array.BYTES_PER_ELEMENT));
+
+  /** @param {() => void} onInterrupt */
+  constructor(onInterrupt) {
+    process.on("SIGINT", onInterrupt); // until the worker takes the signal over
+    const options = { workerData: this.#state, env: {}, execArgv: [], stdout: true, stderr: true };
+    const worker = new Worker(__filename, options);
+    worker.on("error", () => {}); // the server kills a cell that cannot be stopped
+    worker.on("message", (message) => {
+      add(this.#state, ANSWERS, 1);
+      notify(this.#state, ANSWERS);
+      if (message !== "interrupt") return;
+      store(this.#state, COMING, 0);
+      onInterrupt();
+    });
+  }
+
+  /** While it is, any JavaScript may be cut short, so no other cell must begin. */
+  get isComing() {
+    return load(this.#state, COMING) === 1;
+  }
+
+  /** @param {() => void} action must not be cut short */
+  shield(action) {
+    store(this.#state, SHIELDED, 1);
     try {
       action();
     } finally {
-      store(state, SHIELDED, 0);
+      store(this.#state, SHIELDED, 0);
     }
-  };
+  }
+}
+
+/**
+ * Whether the main thread answers in time.
+ * @param {Int32Array} state
+ * @param {number} patienceMs
+ */
+function ping(state, patienceMs) {
+  const answers = load(state, ANSWERS);
+  parentPort?.postMessage("ping");
+  return wait(state, ANSWERS, answers, patienceMs) !== "timed-out";
 }
 
 /** @param {Int32Array} state */
-function interrupt(state) {
-  const heard = load(state, HEARD);
-  parentPort?.postMessage(null);
-  if (wait(state, HEARD, heard, PATIENCE_MS) !== "timed-out" || load(state, SHIELDED)) return;
+function breakLoop(state) {
+  if (ping(state, PATIENCE_MS) || load(state, SHIELDED)) return;
   // Connected only for the moment: Node would announce a debugger as it exits.
   const session = new (require("node:inspector").Session)();
   session.connectToMainThread();
   session.post("Runtime.terminateExecution");
-  wait(state, HEARD, heard, 10 * PATIENCE_MS);
+  // If the loop has ended meanwhile, a ping is what gets terminated. Two answers show it is over.
+  for (let polls = 0, answers = 0; answers < 2 && polls < TERMINATION_POLLS; polls++) {
+    if (ping(state, TERMINATION_POLL_MS)) answers++;
+  }
   session.disconnect();
 }
 
@@ -59,7 +83,7 @@ function untilSignal(action) {
   try {
     require("node:vm").runInThisContext("action()", { breakOnSigint: true });
   } catch {
-    // The signal, or a Node without an inspector, whose busy cells the server has to kill.
+    // The signal, or a Node without an inspector.
   }
 }
 
@@ -70,7 +94,9 @@ function watch(state) {
     untilSignal(() => {
       for (;;) {
         untilSignal(() => wait(state, NEVER, 0));
-        untilSignal(() => interrupt(state));
+        store(state, COMING, 1);
+        untilSignal(() => breakLoop(state));
+        parentPort?.postMessage("interrupt");
       }
     });
   }
@@ -78,4 +104,4 @@ function watch(state) {
 
 if (!isMainThread) watch(workerData);
 
-module.exports = { listen };
+module.exports = { Interrupts };

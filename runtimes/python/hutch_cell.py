@@ -96,7 +96,7 @@ def _is_small(value: object) -> bool:
                 pending += item.values() if isinstance(item, dict) else item
         elif type(item) in PLAIN_TYPES or isinstance(item, type):
             continue
-        elif hasattr(type(item), "__array__") and getattr(item, "ndim", 0):
+        elif hasattr(type(item), "__array__") and getattr(item, "ndim", False):
             left -= int(item.size) * ARRAY_ITEM_COST
         elif hasattr(type(item), "__dataclass_fields__"):
             pending.append(getattr(item, "__dict__", None))

@@ -13,9 +13,9 @@ from hutch_result import UnserializableError, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Dict
 
-    Bundle = dict[str, Any]
+    Bundle = Dict[str, Any]
 
 TABLE_TYPE = "application/vnd.hutch.table+json"
 MAX_TABLE_ROWS = 1000
@@ -59,7 +59,9 @@ def bundle_of(item: Any, text: str) -> str | None:
     bundle: Bundle = {"text/plain": text}
     if isinstance(item, type) or _method(item, "_hutch_no_such_method_"):
         return _encode(bundle)  # a class, or something that claims to have every method
-    kinds = [f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}" for kind in type(item).__mro__]
+    kinds = [
+        f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}" for kind in type(item).__mro__
+    ]
     special = next((SPECIAL[kind] for kind in kinds if kind in SPECIAL), None)
     if special:
         bundle.update(_attempt(item, special, item) or {})
@@ -102,7 +104,9 @@ def _encode(bundle: Bundle) -> str:
     for mime_type, value in bundle.items():
         if isinstance(value, (bytes, bytearray)):
             is_text = mime_type.startswith("text/") or mime_type.endswith("+xml")
-            value = (value if is_text else b2a_base64(value, newline=False)).decode(errors="replace")
+            value = (value if is_text else b2a_base64(value, newline=False)).decode(
+                errors="replace"
+            )
         if isinstance(value, str) or (value is not None and mime_type.endswith("json")):
             try:
                 members.append(f"{encode_basestring(mime_type)}:{encode(value)}")

@@ -10,11 +10,12 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
+    from typing import Dict
 
 STARTUP_MODULES = frozenset(sys.modules)
 
 
-def hide_runtime() -> "dict[str, ModuleType]":
+def hide_runtime() -> "Dict[str, ModuleType]":
     """Leaves sys.modules and sys.path as if this runtime had never been imported."""
     del sys.path[0]
     names = [name for name in sys.modules if name.startswith("hutch_")]

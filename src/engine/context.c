@@ -49,6 +49,7 @@ static void lose_interpreter(struct context *context)
     interpreter_drop(&context->interpreter);
     context->has_lost_state |= context->has_state;
     context->has_state = false;
+    context->signals_sent = 0;
 }
 
 void context_abort(struct context *context, const char *type, const char *why)
@@ -78,7 +79,6 @@ static void stop_cell(struct context *context, enum cell_stop stop)
     if (stop == STOP_NONE || cell->stop != STOP_NONE || cell->kind != CELL_CODE)
         return;
     cell->stop = stop;
-    context->signals_sent = 0;
     send_interrupt(context);
 }
 
@@ -112,8 +112,9 @@ static void begin_code(struct context *context, struct cell *cell)
     cell->result.restarted = context->has_lost_state;
     context->has_lost_state = false;
     context->has_state = true;
-    wire_write_cell(&request, buffer_span(&cell->code), buffer_span(&cell->variables),
-                    context->execution_count, cell->output_limit);
+    wire_write_cell(&request, &(struct wire_cell){.code = buffer_span(&cell->code), .variables = buffer_span(&cell->variables),
+ .count = context->execution_count, .room = cell->output_limit, .follows_signal = context->signals_sent > 0});
+    context->signals_sent = 0;
     buffer_drop(&cell->code);
     process_mark(process);
     process_write(process, STREAM_CHANNEL, buffer_span(&request));

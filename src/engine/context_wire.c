@@ -39,13 +39,12 @@ void wire_write_opening(struct buffer *out, const char *folder, struct span vari
     end(out);
 }
 
-void wire_write_cell(struct buffer *out, struct span code, struct span variables, unsigned count,
-                     size_t room)
+void wire_write_cell(struct buffer *out, const struct wire_cell *cell)
 {
     begin(out);
-    buffer_printf(out, "\"count\":%u,\"room\":%zu,\"code\":", count, room);
-    json_write_string(out, code);
-    write_variables(out, variables);
+    buffer_printf(out, "\"count\":%u,\"room\":%zu,\"follows_signal\":%s,\"code\":", cell->count, cell->room, cell->follows_signal ? "true" : "false");
+    json_write_string(out, cell->code);
+    write_variables(out, cell->variables);
     end(out);
 }
 

@@ -3,7 +3,7 @@
  * much JSON; the answers are frames. One request is open at a time.
  *
  *   {"folder", "env"}, to a fork only      OPEN
- *   {"code", "count", "room", "env"}       (DISPLAY+ DISPLAY_END)* (RESULT* | ERROR*) DONE
+ *   struct wire_cell                       (DISPLAY+ DISPLAY_END)* (RESULT* | ERROR*) DONE
  *   {"door"}, to branch                    ERROR* DONE; and the twin, on its own channel, OPEN
  *
  * SIGINT interrupts a cell, and is ignored between cells.
@@ -21,7 +21,14 @@ enum context_frame_type {
 };
 
 void wire_write_opening(struct buffer *out, const char *folder, struct span variables);
-/* room is the most that the result may take. */
-void wire_write_cell(struct buffer *out, struct span code, struct span variables, unsigned count,
-                     size_t room);
+
+struct wire_cell {
+    struct span code;
+    struct span variables;
+    unsigned count;
+    size_t room;         /* the most that the result may take */
+    bool follows_signal; /* the last cell was sent a SIGINT, which may yet arrive */
+};
+
+void wire_write_cell(struct buffer *out, const struct wire_cell *cell);
 void wire_write_branch(struct buffer *out, const char *door);

@@ -10,7 +10,16 @@ from harness import wait_until
 from host import sandbox_processes, templates_of
 from notebooks import Notebook
 
-CONFINEMENT = ["Uid", "Gid", "CapPrm", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters"]
+CONFINEMENT = [
+    "Uid",
+    "Gid",
+    "CapPrm",
+    "CapEff",
+    "CapBnd",
+    "NoNewPrivs",
+    "Seccomp",
+    "Seccomp_filters",
+]
 NAMESPACES = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"]
 # Stops each new process as near to its birth as a guest can, and notes what it may see of it.
 AMBUSH = """
@@ -63,9 +72,7 @@ def test_the_first_cell_chooses_the_template(each_server, language, code, templa
             assert start_of(context.ok("2")) == ("fork", template)
 
 
-@pytest.mark.parametrize(
-    "folder", [".", "$(python3 -m site --user-site)"], ids=["cwd", "home"]
-)
+@pytest.mark.parametrize("folder", [".", "$(python3 -m site --user-site)"], ids=["cwd", "home"])
 def test_files_that_shadow_a_preload_mean_an_exec(notebook, folder):
     notebook.shell(f"f={folder}; mkdir -p $f/numpy; echo 'MINE = 1' > $f/numpy/__init__.py")
     reply = notebook.context().ok("import numpy; numpy.MINE")

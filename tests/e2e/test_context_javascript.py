@@ -96,7 +96,9 @@ def test_modules(javascript, notebook):
         const { three } = require("common")
         async function later() { return (await import("./own.mjs")).two }
     """)
-    found = javascript.value("[one, second, three, four, path.sep, typeof axios.get, await later()]")
+    found = javascript.value(
+        "[one, second, three, four, path.sep, typeof axios.get, await later()]"
+    )
     assert found == [1, 2, 3, 4, "/", "function", 2]
     assert "named 'none'" in javascript.run("import { none } from 'fs'")["error"]["message"]
     assert "absent" in javascript.run("import 'absent'")["error"]["message"]

@@ -173,7 +173,9 @@ def test_timeout_says_where_a_python_cell_was(python):
 
 
 def test_stopped_javascript_does_not_resume(javascript):
-    javascript.ok(f"{SLEEP_JS} let direct = 0, nested = 0, old = 0; void setInterval(() => old++, 5)")
+    javascript.ok(
+        f"{SLEEP_JS} let direct = 0, nested = 0, old = 0; void setInterval(() => old++, 5)"
+    )
     code = """
         (async () => { for (;;) { await sleep(5); nested++ } })()
         for (;;) { await require("fs").promises.stat("/"); direct++ }
@@ -208,7 +210,9 @@ def test_hanging_up_interrupts_or_withdraws(python):
         with python.notebook.server.connect() as client:
             head = f"POST {python.path}/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: 19\r\n"
             head += f"Authorization: Bearer {python.notebook.server.key}\r\n"
-            client.sendall(f'{head}Content-Type: application/json\r\n\r\n{{"code":"kept = 2"}}'.encode())
+            client.sendall(
+                f'{head}Content-Type: application/json\r\n\r\n{{"code":"kept = 2"}}'.encode()
+            )
             python.wait_for(waiting_cells=1)
         python.wait_for(waiting_cells=0)
     assert python.value("kept") == 1
