@@ -103,10 +103,9 @@ static int man_post(struct post *post)
 static void report_if_ready(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct gateway *gateway = context;
-    const struct post *post;
-    LIST_FOREACH(post, &gateway->posts, entry)
-    if (post->order)
-        return;
+    for (const struct post *post = LIST_FIRST(&gateway->posts); post; post = LIST_NEXT(post, entry))
+        if (post->order)
+            return;
     (void)evtimer_del(gateway->timer);
     struct error failure = gateway->failure;
     gateway->failure.code = 0;
@@ -152,12 +151,11 @@ static void open_post(struct gateway *gateway, enum socket_kind kind, uint32_t a
                                .address = {.sin_family = AF_INET,
                                            .sin_port = htons(port),
                                            .sin_addr.s_addr = htonl(address)}};
-    struct post *post;
-    LIST_FOREACH(post, &gateway->posts, entry)
-    if (post->spec.kind == kind && post->spec.address.sin_port == spec.address.sin_port &&
-        post->spec.address.sin_addr.s_addr == spec.address.sin_addr.s_addr)
-        return;
-    post = NEW(struct post);
+    for (struct post *post = LIST_FIRST(&gateway->posts); post; post = LIST_NEXT(post, entry))
+        if (post->spec.kind == kind && post->spec.address.sin_port == spec.address.sin_port &&
+            post->spec.address.sin_addr.s_addr == spec.address.sin_addr.s_addr)
+            return;
+    struct post *post = NEW(struct post);
     *post = (struct post){.gateway = gateway, .spec = spec, .socket = -1};
     LIST_INSERT_HEAD(&gateway->posts, post, entry);
     post->order = gateway->source.open(gateway->source.sandbox, spec, on_post_opened, post);
@@ -185,13 +183,13 @@ static void open_loopback_posts(struct gateway *gateway, const struct network_po
 static void apply_permit(struct gateway *gateway)
 {
     passages_reset(gateway, PASSAGES_UNPERMITTED);
+    open_loopback_posts(gateway, &gateway->permit.allowed);
+    open_loopback_posts(gateway, &gateway->permit.narrowed);
     for (struct post *next, *post = LIST_FIRST(&gateway->posts); post; post = next) {
         next = LIST_NEXT(post, entry);
         if (post->spec.kind == SOCKET_STREAM && !permits_literal(gateway, destination_of(post)))
             close_post(post);
     }
-    open_loopback_posts(gateway, &gateway->permit.allowed);
-    open_loopback_posts(gateway, &gateway->permit.narrowed);
 }
 
 bool gateway_holds_port(const struct gateway *gateway, uint16_t port)

@@ -118,9 +118,9 @@ static void on_dialled(void *context, const struct dial_outcome *outcome)
 static bool has_roomy_to_spare(const struct gateway *gateway)
 {
     unsigned roomy = 0;
-    const struct passage *passage;
-    LIST_FOREACH(passage, &gateway->passages, entry)
-    roomy += passage->roomy;
+    for (const struct passage *passage = LIST_FIRST(&gateway->passages); passage;
+         passage = LIST_NEXT(passage, entry))
+        roomy += passage->roomy;
     return roomy < MAX_ROOMY;
 }
 
@@ -158,9 +158,8 @@ static struct passage *admit(struct gateway *gateway, const struct destination *
 /* A SYN that is sent again, or by a new socket on the same port, joins the attempt under way. */
 static bool is_known(struct gateway *gateway, const struct syn *syn)
 {
-    struct passage *passage;
-    LIST_FOREACH(passage, &gateway->passages, entry)
-    {
+    for (struct passage *passage = LIST_FIRST(&gateway->passages); passage;
+         passage = LIST_NEXT(passage, entry)) {
         if (syn_has_same_ends(&passage->syn, syn) &&
             (passage->unanswered || passage->syn.sequence == syn->sequence)) {
             passage->syn = *syn;

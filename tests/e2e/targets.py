@@ -131,7 +131,8 @@ def small_internet(folder, near_zone, far_zone):
         near.run("ip", *f"link add eth0 type veth peer name eth0 netns {far.holder.pid}".split())
         for machine, numbers in [(near, [1, 3]), (far, [2])]:
             steps = [
-                f"address add 192.0.2.{n}/24 dev eth0\naddress add 2001:db8::{n}/64 dev eth0 nodad\n"
+                f"address add 192.0.2.{n}/24 dev eth0\n"
+                f"address add 2001:db8::{n}/64 dev eth0 nodad\n"
                 for n in numbers
             ]
             machine.run("ip", "-batch", "-", stdin="".join(steps) + "link set eth0 up\n")

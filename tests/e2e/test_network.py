@@ -11,7 +11,6 @@ import subprocess
 import sys
 import textwrap
 
-
 import pytest
 
 from conftest import serving
@@ -594,7 +593,9 @@ def test_a_proxys_login_stays_with_the_server(internet, tinyproxy, account, star
     outcomes, refusals = reach_by_cli(account, [("far.test", 80)])
     assert outcomes == ["ECONNREFUSED"]
     assert "network.proxy" in refusals[0]["fix"]
-    seen = account.hutch("run", "-", "--lang=bash", stdin="env; cat /proc/*/environ /etc/*").stdout
+    seen = account.hutch(
+        "run", "-", "--lang=bash", stdin="env; cat -v /proc/*/environ /etc/*"
+    ).stdout
     assert "PATH=" in seen
     assert PASSWORD not in seen + server.log + json.dumps(refusals)
 

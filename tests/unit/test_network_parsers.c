@@ -307,7 +307,8 @@ TEST(proxy_replies_agree_with_a_pattern_wherever_they_are_cut)
             continue;
         whole++;
         assert_int_equal(status, strtol(copy + 9, NULL, 10));
-        assert_int_equal(proxy_parse_reply((struct span){text.data, draw(&seed, head)}, &head), 0);
+        for (size_t cut = 0; cut < head; cut++)
+            assert_int_equal(proxy_parse_reply((struct span){text.data, cut}, &(size_t){0}), 0);
     }
     assert_in_range(whole, ROUNDS / 10, ROUNDS * 9 / 10);
     regfree(&form);
