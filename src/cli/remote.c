@@ -72,7 +72,8 @@ static void receive(void *context, long status, struct span bytes)
 static int cause_of(struct span code)
 {
     static const char bad_requests[] =
-        "invalid_json invalid_request limit_too_high body_too_large not_found exists forbidden";
+        "invalid_json invalid_request limit_too_high network_not_allowed body_too_large not_found "
+        "exists forbidden";
     AUTO(string_drop) char *name = json_copy_string(code);
     return span_list_has(span_of(bad_requests), ' ', span_of(name)) ? EINVAL : EIO;
 }
