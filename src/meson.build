@@ -189,6 +189,7 @@ dl = compiler.find_library('dl', required: false)
 
 helper_programs = [
   executable('hutch-init', 'guest/init.c', 'guest/workspace.c', kwargs: static_program),
+  executable('hutch-which', 'guest/which.c', kwargs: static_program),
   executable(
     'hutch-builder',
     'isolation/native/builder.c',

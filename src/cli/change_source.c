@@ -44,15 +44,25 @@ static int write_manifest(const struct reader *reader, const char *field, const 
     return 0;
 }
 
+/* registry.target.example/app is not one. */
+static bool is_named_like_archive(struct span name)
+{
+    static const char *const suffixes[] = {".tar",  ".tar.gz", ".tgz",     ".tar.zst",
+                                           ".tzst", ".tar.xz", ".tar.bz2", ".txz"};
+    for (size_t i = 0; i < COUNT(suffixes); i++)
+        if (span_ends_with_any_case(name, suffixes[i]))
+            return true;
+    return false;
+}
+
 static int write_image(const struct reader *reader, const char *given, struct error *err)
 {
     AUTO(string_drop) char *path = locate(reader, given);
-    struct span name = span_of(given);
     json_write_text_member(&reader->source->body, "image", given);
-    if (access(path, F_OK) == 0)
+    /* An empty name would mean the current folder. */
+    if (given[0] && access(path, F_OK) == 0)
         reader->source->archive = span_copy(span_of(path));
-    else if (strchr("/.~", given[0]) || span_contains(name, ".tar") ||
-             span_ends_with_any_case(name, ".tgz"))
+    else if (strchr("/.~", given[0]) || is_named_like_archive(span_of(given)))
         return error_set(err, ENOENT,
                          "there is no image at %s; give an archive, a folder, or a reference such "
                          "as python:3.12",

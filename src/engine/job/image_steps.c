@@ -9,8 +9,6 @@
 #include "base/memory.h"
 #include "engine/job/job.h"
 
-#define NOT_FOUND 127
-
 bool job_has_image(const struct job *job)
 {
     return job->change.image || job->change.upload || job->change.has_archive;
@@ -108,8 +106,7 @@ static int begin_survey(struct job *job, UNUSED enum language unused, struct err
     if (!job_has_image(job))
         return STEP_DONE;
     struct run_request request = {0};
-    buffer_printf(&request.command, "/bin/sh%c-c%c%s%csh%c", 0, 0,
-                  "for program; do printf '\\0'; command -v -- \"$program\"; done >&2; true", 0, 0);
+    buffer_add_entry(&request.command, GUEST_PROGRAMS "/hutch-which");
     for (enum language language = 0; language < LANGUAGE_COUNT; language++)
         buffer_add_entry(&request.command,
                          job->change.interpreters[language] ?: languages[language].program);
@@ -121,14 +118,13 @@ static int begin_survey(struct job *job, UNUSED enum language unused, struct err
 static int end_survey(struct job *job, UNUSED enum language unused, const struct run_result *result,
                       struct error *err)
 {
-    bool has_shell = result->status != RUN_ERROR || result->exit_code != NOT_FOUND;
-    if (has_shell && job_check_run(result, err) < 0)
+    if (job_check_run(result, err) < 0)
         return error_context(err, "the image does not start");
     struct span answers = buffer_span(&result->err);
     (void)span_split(&answers, '\0', &(struct span){0});
     for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
         const char *named = job->change.interpreters[language];
-        struct span found = has_shell ? (struct span){0} : span_of(named);
+        struct span found = {0};
         (void)span_split(&answers, '\0', &found);
         found = span_trim(found);
         if (span_starts_with(found, "/") && found.size < GUEST_MAX_PATH)
