@@ -43,7 +43,6 @@ const CAUSES = [
     /ECONN|ENOTFOUND|EAI_|TIMED?OUT|UNREACH/,
     "npm could not reach the registry; check npm's settings and the setting install.network",
   ],
-  [/ENOSPC/, "the packages do not fit; raise the setting install.disk_mb"],
   [/EINTEGRITY/, "a download does not match the registry's checksum"],
 ];
 
@@ -144,12 +143,15 @@ async function npm(words, settings, folder) {
   });
   /** @type {string[]} */
   const errors = [];
+  let lastWords = "";
   for (const input of [child.stdout, child.stderr]) {
     readline.createInterface({ input }).on("line", (line) => {
       const error = /^npm (?:error|ERR!) (.+)/.exec(line)?.[1];
       if (error && errors.length < KEPT_LINES) errors.push(clean(error));
       if (!line.trim() || NOISE.test(line)) return;
-      console.log(clean(line.replace(/^npm http fetch GET 200 (\S+).*/, "Downloaded $1")));
+      const shown = clean(line.replace(/^npm http fetch GET 200 (\S+).*/, "Downloaded $1"));
+      console.log(shown);
+      if (!/error/i.test(lastWords) || shown.startsWith("> ")) lastWords = shown.slice(0, 300);
     });
   }
   const closed = once(child, "close");
@@ -158,14 +160,15 @@ async function npm(words, settings, folder) {
   await Promise.race([closed, sleep(DRAIN_MS)]);
   child.stdout.destroy();
   child.stderr.destroy();
-  if (code !== 0) throw new Error(explain(errors, code ?? signal));
+  if (code !== 0) throw new Error(explain(errors, lastWords, code ?? signal));
 }
 
 /**
  * @param {string[]} errors
+ * @param {string} lastWords of the last script, or its first line that speaks of an error
  * @param {number | string} status
  */
-function explain(errors, status) {
+function explain(errors, lastWords, status) {
   const text = errors.join("\n");
   const code = /^code (\S+)/m.exec(text)?.[1] ?? "";
   const cause = CAUSES.find(([pattern]) => pattern.test(code))?.[1];
@@ -175,7 +178,7 @@ function explain(errors, status) {
   const unmatched = /No matching version found for (.*)\.$/m.exec(text);
   if (unmatched) return `the registry has no version that matches ${unmatched[1]}`;
   const script = /^command failed/m.test(text) && /^path .*node_modules\/(.*)/m.exec(text);
-  if (script) return `the install script of ${script[1]} failed; see the progress`;
+  if (script) return `the install script of ${script[1]} failed: ${lastWords}`;
   const details = errors.filter((line) => !/^(code|errno|syscall|A complete|Log files)/.test(line));
   if (details.length === 0) return `npm ended with status ${status}`;
   return `npm failed: ${details.slice(0, 8).join("; ").slice(0, 500)}`;

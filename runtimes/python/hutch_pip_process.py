@@ -37,14 +37,17 @@ CAUSES = [
         "the index's certificate is not trusted; name its CA's file in PIP_CERT",
     ),
     (
-        r"\b40[13] (Client )?Error|HTTP error 40[13]",
+        r"\b401 Client Error|HTTP error 40[13]",
         "the index refused the request; check the login in pip's settings",
+    ),
+    (
+        r"\b5\d\d (Server Error|error responses)",
+        "the index has a fault of its own; try again later",
     ),
     (
         r"Retrying \(Retry\(total=0|Max retries exceeded",
         "pip could not reach the index; check pip's settings and the setting install.network",
     ),
-    (r"No space left on device", "the packages do not fit; raise the setting install.disk_mb"),
     (r"DO NOT MATCH THE HASHES", "a download does not match its hash in the requirements"),
 ]
 
@@ -198,28 +201,34 @@ def _lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
 
 
 def _explain(output: str, exit_code: int) -> InstallError:
-    for pattern, cause in CAUSES:
-        if re.search(pattern, output):
-            return InstallError(cause)
     if "ResolutionImpossible" in output:
         causes = re.findall(r"^ +(The user requested .*|.* depends on .*)", output, re.MULTILINE)
         conflict = ConflictError(f"the versions conflict: {'; '.join(causes[:6])}"[:500])
         conflict.output = output
         return conflict
+    if re.search(r"subprocess-exited-with-error|Failed building wheel|Command errored out", output):
+        return InstallError(_explain_build(output))
+    for pattern, cause in CAUSES:
+        if re.search(pattern, output):
+            return InstallError(cause)
     missing = re.search(r"No matching distribution found for (.*)", output)
     if missing:
         versions = re.findall(r"\(from versions: (?!none)(.*)\)", output)
         newest = ", ".join(versions[-1].split(", ")[-5:]) if versions else ""
         advice = f"the newest versions are {newest}" if newest else "check its spelling"
+        if not newest and "403 Client Error" in output:
+            advice += ", and the login in pip's settings, since an index answered 403"
         return InstallError(f"the index has no package that matches {missing[1]}; {advice}")
-    if re.search(r"subprocess-exited-with-error|Failed building wheel|Command errored out", output):
-        name = re.findall(r"Failed building wheel for (\S+)", output) or re.findall(
-            r"^Collecting ([\w.-]+)", output, re.MULTILINE
-        )
-        return InstallError(
-            f"{name[-1] if name else 'a package'} failed to build; see the progress"
-        )
     errors = re.findall(r"^ERROR: (.*)", output, re.MULTILINE)
     return InstallError(
         f"pip failed: {errors[-1][:400]}" if errors else f"pip ended with status {exit_code}"
     )
+
+
+def _explain_build(output: str) -> str:
+    names = re.findall(r"Failed building wheel for (\S+)", output) or re.findall(
+        r"^Collecting ([\w.-]+)", output, re.MULTILINE
+    )
+    last_words = re.search(r"(\S.*)\s*\n\s*\[end of output\]", output)
+    cause = f": {last_words[1][:300]}" if last_words else ""
+    return f"{names[-1] if names else 'a package'} failed to build{cause}"

@@ -5,11 +5,20 @@ read the operator's logins, and a broken one could keep pip from removing it.
 """
 
 import importlib.util
+import logging
 import os
 import runpy
 import site
 import sys
 from importlib.machinery import FileFinder, PathFinder
+
+
+def report_refusal(record: logging.LogRecord) -> bool:
+    """pip otherwise takes an index that refuses its login for one that has no such package."""
+    message = record.getMessage()
+    if message.startswith("Could not fetch URL"):
+        print(message)
+    return True
 
 
 def main() -> None:
@@ -24,6 +33,10 @@ def main() -> None:
     inherited = base_paths.split(os.pathsep)
     standard = sys.path[: sys.path.index(own_site) + 1]
     sys.path[:] = standard + [path for path in inherited if path not in standard]
+
+    collector = logging.getLogger("pip._internal.index.collector")
+    collector.setLevel(logging.DEBUG)
+    collector.addFilter(report_refusal)
 
     spec = PathFinder.find_spec("pip", [location])
     assert spec

@@ -62,7 +62,7 @@ static bool holds_login(struct span spec)
 static int check_text(struct span text, struct error *err)
 {
     if (text.size > MAX_SPEC_SIZE)
-        return error_set(err, E2BIG, "a package is given in %zu bytes; the most is %d", text.size,
+        return error_set(err, EINVAL, "a package is given in %zu bytes; the most is %d", text.size,
                          MAX_SPEC_SIZE);
     bool is_plain = utf8_is_valid(text);
     for (size_t i = 0; i < text.size; i++)
@@ -120,7 +120,7 @@ static int check_each(enum language language, const struct buffer *list,
     size_t count = 0;
     for (size_t at = 0; at < list->size; at += strlen(list->data + at) + 1) {
         if (++count > MAX_PACKAGES)
-            return error_set(err, E2BIG, "one change takes at most %d packages", MAX_PACKAGES);
+            return error_set(err, EINVAL, "one change takes at most %d packages", MAX_PACKAGES);
         if (check(language, span_of(list->data + at), err) < 0)
             return error_result(err);
     }
@@ -131,7 +131,7 @@ int package_change_check(enum language language, const struct package_change *ch
                          struct error *err)
 {
     if (change->manifest.size > MAX_MANIFEST_SIZE)
-        return error_set(err, E2BIG, "the %s is larger than %zu MiB; is it the right file?",
+        return error_set(err, EINVAL, "the %s is larger than %zu MiB; is it the right file?",
                          language == LANGUAGE_PYTHON ? "requirements file" : "package.json",
                          MAX_MANIFEST_SIZE / MIB);
     if (check_each(language, &change->add, check_spec, err) < 0 ||

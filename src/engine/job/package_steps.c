@@ -123,7 +123,8 @@ static int begin_trial(struct job *job, enum language language, struct error *er
         return error_set(
             err, EINVAL,
             "preload: an image's interpreters start afresh for each run, and preload nothing");
-    struct run_request request = {.language = language};
+    struct run_request request = {.language = language,
+                                  .environment = span_copy(span_of(job->record.name))};
     for (struct span module; span_split(&preloads, '\0', &module);)
         buffer_printf(&request.code, "%s(\"%s\")\n",
                       language == LANGUAGE_PYTHON ? "__import__" : "require", module.data);
