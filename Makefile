@@ -44,7 +44,8 @@ test-sanitize:
 
 # Too short to measure anything: it checks that the benchmark still gets right answers.
 test-bench: test-build
-	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 >/dev/null
+	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 \
+		--image-mb 8 >/dev/null
 
 test-conda:
 	scripts/test-conda.sh

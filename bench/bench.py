@@ -15,16 +15,24 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from images import measure_images
+from latency import PAUSE_MS
+from network import measure_network
 from peers import PEERS, Host, Target
-from report import Figures, Measurement, Results, render
-from servers import BenchError, serve, tree_memory
+from report import Comparison, Figures, Measurement, Results, render
+from servers import BenchError, serve_hutch, tree_memory
 from workloads import WORKLOADS
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 REQUIRED_PEERS = {"hutch", "bubblewrap"}
-PAUSE_MS = 30
 # Long enough for pools to refill, and for the kernel to finish tearing namespaces down.
 SETTLE_S = 1.0
+
+
+FEATURES: dict[str, Callable[[Host, argparse.Namespace], list[Comparison]]] = {
+    "network": lambda host, options: measure_network(host, options.seconds),
+    "images": lambda host, options: measure_images(host, options.seconds, options.image_mb),
+}
 
 
 def run_load(client: Path, target: Target, clients: int, seconds: float, pause_ms: int) -> Figures:
@@ -59,8 +67,7 @@ def measure(target: Target, host: Host, options: argparse.Namespace) -> Measurem
 
 
 def benchmark(options: argparse.Namespace, scratch: Path) -> Results:
-    command = [str(options.binary), "serve", "--listen", "127.0.0.1:0"]
-    with serve([*command, "--data-dir", str(scratch / "data")], scratch / "hutch.log") as server:
+    with serve_hutch(options.binary, scratch / "data") as server:
         server.get("/healthz")
         healthy_s = time.monotonic() - server.started
         status = server.settled_status()
@@ -71,7 +78,7 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Results:
         )
         results = Results(method, status, healthy_s, tree_memory(server.pid))
 
-        host = Host(server, status["interpreters"], scratch)
+        host = Host(options.binary, server, status["interpreters"], scratch)
         for workload in options.workloads:
             for peer in options.peers:
                 print(f"measuring {workload} on {peer}", file=sys.stderr)
@@ -81,14 +88,21 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Results:
                 except BenchError as error:
                     results.failures[workload, peer] = str(error)
                     print(f"  failed: {error}", file=sys.stderr)
+        for feature in options.features:
+            print(f"measuring {feature}", file=sys.stderr)
+            try:
+                results.comparisons += FEATURES[feature](host, options)
+            except (BenchError, subprocess.SubprocessError) as error:
+                results.failures[feature, "hutch"] = str(error)
+                print(f"  failed: {error}", file=sys.stderr)
         return results
 
 
 def some_of(known: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
-        names = text.split(",")
+        names = [] if text == "none" else text.split(",")
         if not set(names) <= set(known):
-            raise argparse.ArgumentTypeError(f"choose from {','.join(known)}")
+            raise argparse.ArgumentTypeError(f"choose from {','.join(known)}, or none")
         return names
 
     return parse
@@ -101,6 +115,8 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--workloads", type=some_of(WORKLOADS), default=",".join(WORKLOADS), help="what to run")
     add("--peers", type=some_of(PEERS), default=",".join(PEERS), help="where to run it")
+    add("--features", type=some_of(FEATURES), default=",".join(FEATURES), help="whose cost to show")
+    add("--image-mb", type=int, default=512, help="size of the large image")
     add("--seconds", type=float, default=20, help="length of each measurement")
     add("--clients", type=int, default=8, help="clients for the sustained rate")
     add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")

@@ -25,6 +25,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Host:
+    binary: Path
     hutch: Server
     interpreters: dict[str, str]
     scratch: Path

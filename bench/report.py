@@ -31,6 +31,29 @@ class Measurement:
     sustained: Figures
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """What a feature costs, beside the same work without it."""
+
+    title: str
+    measured: str
+    baseline: str
+    target: str
+    met: bool
+
+    @staticmethod
+    def of_latency(
+        title: str, p50_ms: float, beside: str, baseline_ms: float, allowance_ms: float
+    ) -> "Comparison":
+        return Comparison(
+            title=f"{title}: p50",
+            measured=f"{p50_ms:.2f} ms ({p50_ms - baseline_ms:+.2f})",
+            baseline=f"{baseline_ms:.2f} ms with {beside}",
+            target=f"adds under {allowance_ms:.2g} ms",
+            met=p50_ms - baseline_ms < allowance_ms,
+        )
+
+
 @dataclass
 class Results:
     method: str
@@ -40,6 +63,7 @@ class Results:
     # Both by (workload, peer).
     measurements: dict[tuple[str, str], Measurement] = field(default_factory=dict)
     failures: dict[tuple[str, str], str] = field(default_factory=dict)
+    comparisons: list[Comparison] = field(default_factory=list)
 
     def gains(self, workload: str, peer: str) -> tuple[float, float] | None:
         """How many times better than bubblewrap the p50 and the rate are."""
@@ -129,8 +153,18 @@ def target_table(results: Results) -> str:
     return table(["Figure", "Target", "Measured", "Verdict"], rows)
 
 
+def comparison_table(comparisons: Iterable[Comparison]) -> str:
+    rows = [[c.title, c.measured, c.baseline, c.target, verdict(c.met)] for c in comparisons]
+    return table(["Figure", "Measured", "Beside", "Target", "Verdict"], rows)
+
+
 def render(results: Results) -> str:
-    sections = [conditions(results), measurement_table(results), target_table(results)]
+    sections = [conditions(results)]
+    if results.measurements:
+        sections.append(measurement_table(results))
+    sections.append(target_table(results))
+    if results.comparisons:
+        sections.append(comparison_table(results.comparisons))
     for (workload, peer), reason in results.failures.items():
         sections.append(f"NOT MEASURED: {peer}, {workload}: {reason}")
     return "\n\n".join(sections)

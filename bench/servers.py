@@ -7,7 +7,7 @@ import secrets
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -27,14 +27,24 @@ class Server:
     key: str
     started: float  # by time.monotonic
 
-    def get(self, path: str) -> bytes:
+    def request(self, method: str, path: str, sent: bytes | None = None) -> bytes:
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_S)) as connection:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {self.key}"})
+            connection.request(method, path, sent, {"Authorization": f"Bearer {self.key}"})
             reply = connection.getresponse()
             body = reply.read()
         if reply.status != 200:
-            raise BenchError(f"GET {path} gave {reply.status}: {body.decode()}")
+            raise BenchError(f"{method} {path} gave {reply.status}: {body.decode()}")
         return body
+
+    def get(self, path: str) -> bytes:
+        return self.request("GET", path)
+
+    def call(self, run: dict[str, Any]) -> Any:
+        """The result of a run, which must succeed."""
+        reply = json.loads(self.request("POST", "/v1/run", json.dumps(run).encode()))
+        if reply["status"] != "ok":
+            raise BenchError(f"the run failed: {reply}")
+        return reply["result"]
 
     def settled_status(self) -> dict[str, Any]:
         """Hutch's status, once no template is still starting."""
@@ -69,6 +79,11 @@ def serve(command: Sequence[str], log: Path) -> Iterator[Server]:
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+def serve_hutch(binary: Path, data_dir: Path, *flags: str) -> AbstractContextManager[Server]:
+    command = [str(binary), "serve", "--listen", "127.0.0.1:0", "--data-dir", str(data_dir)]
+    return serve([*command, *flags], data_dir.with_suffix(".log"))
 
 
 def wait_for_port(process: subprocess.Popen[bytes], log: Path) -> int:
