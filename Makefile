@@ -32,6 +32,7 @@ test-unit: test-build
 	$(WITH_TOOLS) meson test -C build --print-errorlogs
 
 test-e2e: test-build
+	@scripts/setup.sh images
 	$(PYTEST)
 
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
@@ -43,8 +44,10 @@ test-sanitize:
 
 # Too short to measure anything: it checks that the benchmark still gets right answers.
 test-bench: test-build
-	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 >/dev/null
-	$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py --cells 20 --branches 1 --sandboxes 3 >/dev/null
+	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 \
+		--image-mb 8 >/dev/null
+	$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py --cells 20 --branches 1 \
+		--sandboxes 3 >/dev/null
 
 test-conda:
 	scripts/test-conda.sh

@@ -8,7 +8,8 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
-static const struct route *const route_tables[] = {native_routes, ragflow_routes};
+static const struct route *const route_tables[] = {native_routes, environment_routes,
+                                                   ragflow_routes};
 
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
 {
@@ -41,13 +42,31 @@ static const char *method_of(const struct http_request *request)
     return strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
 }
 
+/* Whether the path fits the pattern. If so, *value is the segment that stood for {name}. */
+static bool match_path(const char *pattern, struct span path, const char *name, struct span *value)
+{
+    if (span_ends_with_any_case(path, "/"))
+        return span_is(path, pattern);
+    struct span rest = span_of(pattern);
+    for (struct span wanted, given; span_split(&rest, '/', &wanted);) {
+        bool is_variable = span_starts_with(wanted, "{");
+        if (!span_split(&path, '/', &given) ||
+            (is_variable ? given.size == 0 : !span_equals(wanted, given)))
+            return false;
+        if (is_variable && name && span_is((struct span){wanted.data + 1, wanted.size - 2}, name))
+            *value = given;
+    }
+    return path.size == 0;
+}
+
 /* Prefers a row with the request's method, so that any other means 405. */
 static const struct route *find_route(struct span path, const char *method)
 {
     const struct route *found = NULL;
     for (size_t i = 0; i < COUNT(route_tables); i++)
         for (const struct route *route = route_tables[i]; route->path; route++)
-            if (span_is(path, route->path) && (!found || strcmp(route->method, method) == 0))
+            if (match_path(route->path, path, NULL, NULL) &&
+                (!found || strcmp(route->method, method) == 0))
                 found = route;
     return found;
 }
@@ -55,6 +74,13 @@ static const struct route *find_route(struct span path, const char *method)
 static const struct route *route_of(const struct http_request *request)
 {
     return find_route(span_of(http_path(request)), method_of(request));
+}
+
+struct span api_path_value(const struct http_request *request, const char *name)
+{
+    struct span value = {0};
+    (void)match_path(route_of(request)->path, span_of(http_path(request)), name, &value);
+    return value;
 }
 
 static void refuse(struct http_request *request, unsigned status, const char *code,
@@ -85,7 +111,7 @@ static bool is_host_allowed(const struct api *api, struct span host)
            span_list_has(span_of(api->config.allowed_hosts), ',', name);
 }
 
-static bool is_origin_allowed(const struct api *api, struct span origin, struct span host)
+bool api_allows_origin(const struct api *api, struct span origin, struct span host)
 {
     size_t scheme = span_starts_with(origin, "https://")  ? 8
                     : span_starts_with(origin, "http://") ? 7
@@ -106,7 +132,7 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
             "the Host \"%.*s\" is not allowed; add its name to the setting allowed_hosts",
             SPAN_FORMAT(host));
         refuse(request, 403, "host_not_allowed", message);
-    } else if (!is_origin_allowed(api, origin, host)) {
+    } else if (!api_allows_origin(api, origin, host)) {
         (void)snprintf(message, sizeof message,
                        "the Origin \"%.*s\" is not allowed; add it to the setting allowed_origins",
                        SPAN_FORMAT(origin));
@@ -129,12 +155,24 @@ static void refuse_unknown(struct http_request *request)
     const struct route *unslashed = span_ends_with_any_case(path, "/")
                                         ? find_route((struct span){path.data, path.size - 1}, "")
                                         : NULL;
-    if (unslashed) {
+    if (unslashed && !strchr(unslashed->path, '{')) {
         http_add_header(request, "Location", unslashed->path);
         refuse(request, 307, "moved", "leave out the last slash");
     } else {
         refuse(request, 404, "not_found", "there is no such route; GET /openapi.json lists them");
     }
+}
+
+static void refuse_method(struct http_request *request)
+{
+    AUTO(buffer_drop) struct buffer methods = {0};
+    for (size_t i = 0; i < COUNT(route_tables); i++)
+        for (const struct route *route = route_tables[i]; route->path; route++)
+            if (match_path(route->path, span_of(http_path(request)), NULL, NULL))
+                buffer_printf(&methods, "%s%s", methods.size > 0 ? ", " : "", route->method);
+    AUTO(string_drop) char *message = string_format("use %s on this route", buffer_text(&methods));
+    http_add_header(request, "Allow", buffer_text(&methods));
+    refuse(request, 405, "method_not_allowed", message);
 }
 
 static void on_headers(void *context, struct http_request *request)
@@ -144,11 +182,12 @@ static void on_headers(void *context, struct http_request *request)
     if (!route) {
         refuse_unknown(request);
     } else if (strcmp(route->method, method_of(request)) != 0) {
-        AUTO(string_drop) char *message = string_format("use %s on this route", route->method);
-        http_add_header(request, "Allow", route->method);
-        refuse(request, 405, "method_not_allowed", message);
+        refuse_method(request);
     } else if (door->owner_only || admit(door->api, route, request)) {
-        http_accept_body(request, route->takes_body ? door->api->config.max_body : 0);
+        if (route->open_body)
+            route->open_body(door->api, request);
+        else
+            http_accept_body(request, route->takes_body ? door->api->config.max_body : 0);
     }
 }
 

@@ -11,6 +11,10 @@ struct api_config {
     const char *allowed_origins; /* likewise */
     size_t max_body;
     struct ragflow_config ragflow;
+    struct {
+        const char *listen; /* NULL is beside the API */
+        const char *domain;
+    } ports;
 };
 
 struct api {
@@ -18,6 +22,7 @@ struct api {
     struct event_base *loop;
     struct engine *engine;
     const char *url;
+    struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
 };
 
@@ -44,23 +49,31 @@ enum access {
 
 struct route {
     const char *method;
-    const char *path; /* NULL ends a table */
+    const char *path; /* a segment may be {name}; NULL ends a table */
     enum access access;
     bool any_host; /* health checks come under names that we cannot know */
     bool takes_body;
     /* Replies and returns false to refuse. */
     bool (*admit)(struct api *api, struct http_request *request);
+    /* For a body that is not kept in memory: calls http_stream_body, once the request is admitted.
+     */
+    void (*open_body)(struct api *api, struct http_request *request);
     void (*handle)(struct api *api, struct http_request *request);
     /* The dialect's own error form. */
     void (*refuse)(struct http_request *request, struct refusal refusal);
 };
 
 extern const struct route native_routes[];
+extern const struct route environment_routes[];
 extern const struct route ragflow_routes[];
 
+/* The segment, percent-decoded, that stands for {name} in the path of the request's route. */
+struct span api_path_value(const struct http_request *request, const char *name);
 /* Takes over the body. */
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body);
 /* Empty, with NULL data, unless the Authorization header has the scheme Bearer. */
 struct span api_bearer(const struct http_request *request);
+/* Whether a request to that Host may come from that Origin, whose data is NULL if it has none. */
+bool api_allows_origin(const struct api *api, struct span origin, struct span host);
 /* Takes a time that does not depend on where they differ. False if secret is NULL. */
 bool api_secret_matches(struct span offered, const char *secret);

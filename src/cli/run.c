@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "cli/remote.h"
 #include "cli/run_request.h"
+#include "engine/advice.h"
 
 struct terminal {
     bool mid_line; /* on stdout */
@@ -28,16 +29,21 @@ static void show_output(void *context, bool is_stderr, struct span bytes)
         _exit(errno == EPIPE ? 128 + SIGPIPE : EXIT_HUTCH_FAILED);
 }
 
-static int run_here(const struct settings *settings, struct span request, output_sink *sink,
+static int run_here(const struct invocation *invocation, struct span request, output_sink *sink,
                     void *context, struct buffer *reply, struct error *err)
 {
-    struct engine_config config = settings->engine;
-
-    config.pool_size = 0;
+    struct settings settings = invocation->settings;
+    settings.engine.upstream.quiet = true;
+    /* With no server, the caller is the operator. */
+    AUTO(policy_drop) struct network_policy network = {0};
+    if (run_network_option(invocation, &network, err) < 0)
+        return error_result(err);
+    if (invocation_option(invocation, "network"))
+        settings.engine.network = &network;
 
     AUTO(local_drop) struct local_engine local = {0};
     AUTO(run_drop) struct run *run = NULL;
-    if (local_open(&local, &config, err) < 0 ||
+    if (local_open_for(&local, &settings, STORE_READ, err) < 0 ||
         local_run(&local, request, sink, context, &run, err) < 0)
         return error_result(err);
     run_result_to_json(reply, run_result_of(run),
@@ -85,8 +91,27 @@ static int save_artifacts(struct span artifacts, const char *folder_path, struct
 
 static struct span list_in(struct span reply, const char *name)
 {
-    struct span list = json_get(reply, name);
-    return json_type_of(list) == JSON_IS_ARRAY ? list : span_of("[]");
+    return json_or_empty(json_get(reply, name), JSON_IS_ARRAY);
+}
+
+static void describe_refused_hosts(struct span list)
+{
+    for (struct span item; json_next_element(&list, &item);) {
+        AUTO(buffer_drop) struct buffer host = {0};
+        AUTO(buffer_drop) struct buffer reason = {0};
+        AUTO(buffer_drop) struct buffer fix = {0};
+        AUTO(buffer_drop) struct buffer line = {0};
+        read_bytes_member(item, "host", "", &host);
+        read_bytes_member(item, "reason", "", &reason);
+        read_bytes_member(item, "fix", "", &fix);
+        struct refused_host refused = {host.data, 0, reason.data, fix.size > 0 ? fix.data : NULL};
+        if (!port_parse(json_get(item, "port"), &refused.port))
+            refused.port = 0;
+        if (refused.host && refused.reason) {
+            refused_host_write(&line, &refused);
+            log_info("%s", line.data);
+        }
+    }
 }
 
 static void describe(const struct invocation *invocation, struct span reply,
@@ -106,6 +131,11 @@ static void describe(const struct invocation *invocation, struct span reply,
     if (span_ends_with_any_case(buffer_span(&type), "_limit") ||
         span_list_has(span_of("timeout invalid_result sandbox_lost"), ' ', buffer_span(&type)))
         log_error("%s: %s", type.data, buffer_text(&message));
+    struct span advice = advice_in(buffer_span(&message));
+    if (advice.size > 0)
+        log_info("%s", advice.data);
+
+    describe_refused_hosts(list_in(reply, "refused_hosts"));
 
     struct span artifacts = list_in(reply, "artifacts");
     struct span skipped = list_in(reply, "skipped_artifacts");
@@ -138,15 +168,16 @@ static int run(const struct invocation *invocation)
     }
     struct terminal terminal = {0};
     output_sink *sink = invocation_option(invocation, "json") ? NULL : show_output;
-    int result =
-        remote_run(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
+    struct remote_request call = {
+        .path = "/v1/run", .json = buffer_span(&request), .sink = sink, .context = &terminal};
+    int result = remote_call(&invocation->settings, &call, &reply, &err);
     if (result == -ENOENT)
-        result =
-            run_here(&invocation->settings, buffer_span(&request), sink, &terminal, &reply, &err);
+        result = run_here(invocation, buffer_span(&request), sink, &terminal, &reply, &err);
     if (result < 0) {
         log_error("%s", err.text);
-        return result == -EINVAL || result == -ERANGE || result == -EBADMSG ? EXIT_USAGE
-                                                                            : EXIT_HUTCH_FAILED;
+        return result == -EINVAL || result == -ERANGE || result == -ENONET || result == -EBADMSG
+                   ? EXIT_USAGE
+                   : EXIT_HUTCH_FAILED;
     }
 
     if (sink) {
@@ -178,22 +209,28 @@ static const struct option options[] = {
      .help = "such as timeout_s=5 or memory_mb=256; repeatable"},
     {.name = "artifacts", .value = "DIR", .help = "save the files that the run wrote"},
     {.name = "environment", .value = "NAME", .help = "whose interpreters and packages [default]"},
+    {.name = "network",
+     .value = "LIST",
+     .help = "what it may reach: off, public, or hosts with commas; repeatable"},
     {.name = "isolation", .value = "I", .help = "what enforces the boundary [native]"},
     {.name = "json", .help = "print the API's whole reply instead"},
     {0},
 };
 
-const struct command run_command = {
-    .name = "run",
-    .operand = "FILE|-",
-    .summary = "Run a script or call its main function, in a fresh sandbox",
-    .examples =
-        "  hutch run script.py\n"
-        "  hutch run greet.js --arg name=world\n"
-        "  hutch run report.py --args '{\"year\": 2024}' --file sales.csv --artifacts out\n"
-        "  echo 'uname -n' | hutch run - --lang bash\n"
-        "\nIt uses your local server if one is up. It exits with the program's own code, or with\n"
-        "124 after a timeout, 125 if Hutch failed, and 2 for a bad request.\n",
-    .options = options,
-    .run = run,
-};
+const struct command run_commands[] = {
+    {
+        .name = "run",
+        .operand = "FILE|-",
+        .summary = "Run a script or call its main function, in a fresh sandbox",
+        .examples =
+            "  hutch run script.py\n"
+            "  hutch run greet.js --arg name=world\n"
+            "  hutch run report.py --args '{\"year\": 2024}' --file sales.csv --artifacts out\n"
+            "  echo 'uname -n' | hutch run - --lang bash\n"
+            "\nIt uses your local server if one is up. It exits with the program's own code, or "
+            "with\n"
+            "124 after a timeout, 125 if Hutch failed, and 2 for a bad request.\n",
+        .options = options,
+        .run = run,
+    },
+    {0}};

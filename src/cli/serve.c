@@ -5,9 +5,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "api/ports/ports.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cli/change_source.h"
 #include "cli/command.h"
 #include "cli/data_dir.h"
 #include "cli/loop.h"
@@ -31,14 +33,11 @@ struct server {
 static void warn_of_open_doors(const struct server *server)
 {
     const struct ragflow_config *ragflow = &server->api.config.ragflow;
-    const char *network = getenv("SANDBOX_CONTAINER_NETWORK");
     if (!server->api.config.key)
         log_warning("no key is asked for: anyone who can reach this port can run code");
     else if (ragflow->allow_unauthenticated && !ragflow->token)
         log_warning("POST /run is open to unauthenticated callers: anyone who can reach this port "
                     "can run code");
-    if (network && *network && !span_is(span_of(network), "none"))
-        log_warning("SANDBOX_CONTAINER_NETWORK is ignored: sandboxes have no network");
     if (span_of(getenv("SANDBOX_BASE_PYTHON_IMAGE")).size > 0 ||
         span_of(getenv("SANDBOX_BASE_NODEJS_IMAGE")).size > 0)
         log_warning("SANDBOX_BASE_PYTHON_IMAGE and SANDBOX_BASE_NODEJS_IMAGE are ignored: guests "
@@ -61,6 +60,8 @@ static void on_healthy(void *context)
         log_info("limits are enforced by %s", status.traits->enforcement);
     if (server->key.size > 0)
         log_info("the API key is in %s/api-key", server->data_path);
+    if (server->api.ports)
+        log_info("sandboxes' ports are served on %s", ports_address(server->api.ports));
     log_info("listening on %s", server->url.data);
 }
 
@@ -116,9 +117,12 @@ static int open_server(struct server *server, struct error *err)
     engine.store_use = STORE_SERVE;
     struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
     if (choose_key(server, err) < 0 ||
-        open_door(server, false, listen_tcp(settings->listen, &server->url, err), err) < 0 ||
+        open_door(server, false, listen_tcp(settings->listen, "--listen", &server->url, err), err) <
+            0 ||
+        ports_open(&server->api, settings->listen, &server->api.ports, err) < 0 ||
         open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
-        engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0)
+        engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0 ||
+        declare_environments(settings, server->api.engine, err) < 0)
         return error_result(err);
     server->api.url = server->url.data;
 
@@ -134,6 +138,7 @@ static void close_server(struct server *server)
         (void)unlinkat(server->data_dir, LOCAL_SOCKET, 0);
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
+    ports_drop(&server->api.ports);
     engine_drop(&server->api.engine);
     for (size_t i = 0; i < COUNT(server->stops); i++)
         event_free(server->stops[i]);
@@ -164,12 +169,14 @@ static int serve(const struct invocation *invocation)
     return server.exit_code;
 }
 
-const struct command serve_command = {
-    .name = "serve",
-    .summary = "Serve the HTTP APIs, with sandboxes kept ready",
-    .examples = "  hutch serve\n"
-                "  hutch serve --listen 0.0.0.0:9385 --limits-memory-mb 1024\n"
-                "  hutch serve --config hutch.yaml\n",
-    .lists_settings = true,
-    .run = serve,
-};
+const struct command serve_commands[] = {
+    {
+        .name = "serve",
+        .summary = "Serve the HTTP APIs, with sandboxes kept ready",
+        .examples = "  hutch serve\n"
+                    "  hutch serve --listen 0.0.0.0:9385 --limits-memory-mb 1024\n"
+                    "  hutch serve --config hutch.yaml\n",
+        .lists_settings = true,
+        .run = serve,
+    },
+    {0}};

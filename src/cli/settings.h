@@ -11,6 +11,7 @@ struct settings {
     const char *listen;
     const char *data_dir;
     const char *url;
+    const char *environments; /* that section of the file, as JSON; NULL if it has none */
     unsigned isolation;
     unsigned max_request_mb;
     bool no_auth;
@@ -25,7 +26,9 @@ struct setting_texts {
     char *text[MAX_SETTINGS];
     char *
         source[MAX_SETTINGS]; /* for messages: "--listen", "HUTCH_LISTEN", "hutch.yaml:3: listen" */
+    struct network_policy policy[MAX_SETTINGS];
     char *programs;
+    struct buffer environments;
 };
 
 /* Each gives a setting's index, or -1. name is dotted, as "limits.timeout_s"; flag lacks its
@@ -33,6 +36,7 @@ struct setting_texts {
 int setting_find(struct span name);
 int setting_find_flag(struct span flag);
 bool setting_is_switch(int index);
+bool setting_lists_hosts(int index);
 
 /* Keeps the text unless the setting has one already, from a source that ranks higher. */
 void setting_offer(struct setting_texts *texts, int index, struct span text, const char *source);

@@ -4,7 +4,10 @@
 
 #include "engine/catalog.h"
 #include "engine/run.h"
+#include "net/dial.h"
 
+struct directory;
+struct jobs;
 struct engine;
 struct run;
 
@@ -13,7 +16,9 @@ struct engine_config {
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
     enum store_use store_use;
-    const char *ca_file; /* that guests trust besides the system's; may be NULL */
+    const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
+    const struct network_policy *network; /* NULL means off */
+    struct upstream_config upstream;
     enum cgroup_policy cgroups;
     double cpus;
     struct limits limits;
@@ -23,7 +28,7 @@ struct engine_config {
     unsigned queue_size;
     double queue_timeout_s;
     struct {
-        const char *network; /* a policy's list */
+        const struct network_policy *network;
         double timeout_s;
         unsigned memory_mb;
         unsigned disk_mb;
@@ -45,7 +50,8 @@ void engine_drop(struct engine **engine);
 int engine_shed_privileges(struct error *err);
 
 struct run_events {
-    void (*output)(void *context); /* the result's out or err has grown; may be NULL */
+    void (*started)(void *context); /* may be NULL; `done` may come in its place */
+    void (*output)(void *context);  /* the result's out or err has grown; may be NULL */
     void (*done)(void *context);
     void *context;
 };
@@ -56,10 +62,23 @@ struct run_events {
  */
 int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
                   struct run **out, struct error *err);
+/* NULL until the run has its sandbox. */
+const char *run_id_of(const struct run *run);
 /* Complete once `done` has been called. */
 const struct run_result *run_result_of(const struct run *run);
 /* Cancels the run if it has not ended. Allowed within `done`. *run may be NULL. */
 void run_drop(struct run **run);
+
+struct directory *engine_directory(struct engine *engine);
+
+/* For changes to the environments: see jobs.h and upload.h. */
+struct jobs *engine_jobs(const struct engine *engine);
+const struct store *engine_store(const struct engine *engine);
+/* Writes the API's object for that environment, or for all if name is NULL. Fails with ENOENT. */
+int engine_describe_environments(const struct engine *engine, const char *name, struct buffer *out,
+                                 struct error *err);
+/* The fingerprint of the declaration that it was last made from, or NULL. */
+const char *engine_declaration_of(const struct engine *engine, const char *name);
 
 struct engine_status {
     bool healthy;
@@ -71,6 +90,7 @@ struct engine_status {
     const struct catalog *catalog;         /* likewise */
     unsigned running;
     unsigned queued;
+    bool draining; /* connections of runs that have ended still deliver their last bytes */
 };
 
 struct engine_status engine_status_of(const struct engine *engine);

@@ -77,7 +77,7 @@ static void explain_proxy_reply(struct objection *why, int status)
         (void)objection_raise(why, "the proxy did not answer in HTTP");
     else
         (void)objection_raise(why, "the proxy answered CONNECT with status %d", status);
-    if (status == 407)
+    if (status == 407 || status == 401) /* tinyproxy gives the second for a wrong password */
         (void)objection_advise(why, "give a USER:PASSWORD that it accepts in the setting "
                                     "network.proxy");
     else
@@ -223,8 +223,10 @@ static bool needs_proxy(const struct dial *dial, const struct host_addresses *fo
 {
     const struct upstream_config *upstream = dial->order.upstream;
     const struct destination *to = &dial->order.to;
-    return proxy_serves(&upstream->proxy, upstream->no_proxy, to) &&
-           !(found->count > 0 && ip_is_loopback(found->items[0])) &&
+    bool is_loopback = found->count > 0;
+    for (size_t i = 0; i < found->count; i++)
+        is_loopback &= ip_is_loopback(found->items[i]);
+    return !is_loopback && proxy_serves(&upstream->proxy, upstream->no_proxy, to) &&
            !host_pins_find(upstream->pins, to->name.text, &(struct host_addresses){0});
 }
 

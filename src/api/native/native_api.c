@@ -1,5 +1,6 @@
 #include "api/native/native_api.h"
 
+#include "api/ports/ports.h"
 #include "base/json.h"
 #include "build_info.h"
 #include "openapi_document.h"
@@ -80,6 +81,8 @@ static void get_status(struct api *api, struct http_request *request)
                                                   : NULL);
     buffer_add_text(&body, "}");
     write_templates(&body, status.catalog);
+    json_write_key(&body, "network");
+    policy_write_json(&body, status.config->network);
     write_limits(&body, "limits", &status.config->limits);
     write_limits(&body, "max_limits", &status.config->ceilings);
     buffer_add_text(&body, "}");
@@ -91,6 +94,10 @@ const struct route native_routes[] = {
      .path = "/v1/run",
      .takes_body = true,
      .handle = native_post_run,
+     .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/v1/sandboxes/{id}/ports/{port}",
+     .handle = ports_get_link,
      .refuse = native_refuse},
     {.method = "GET", .path = "/v1/status", .handle = get_status, .refuse = native_refuse},
     {.method = "GET",
