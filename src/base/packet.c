@@ -17,7 +17,7 @@ int packet_pair(int pair[2])
 }
 
 static int send_with(int flags, int socket, const void *message, size_t size,
- const struct packet_fds *fds)
+                     const struct packet_fds *fds)
 {
     union control control = {.bytes = {0}};
     struct iovec part = {.iov_base = (void *)message, .iov_len = size};

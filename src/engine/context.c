@@ -112,8 +112,11 @@ static void begin_code(struct context *context, struct cell *cell)
     cell->result.restarted = context->has_lost_state;
     context->has_lost_state = false;
     context->has_state = true;
-    wire_write_cell(&request, &(struct wire_cell){.code = buffer_span(&cell->code), .variables = buffer_span(&cell->variables),
- .count = context->execution_count, .room = cell->output_limit, .follows_signal = context->signals_sent > 0});
+    wire_write_cell(&request, &(struct wire_cell){.code = buffer_span(&cell->code),
+                                                  .variables = buffer_span(&cell->variables),
+                                                  .count = context->execution_count,
+                                                  .room = cell->output_limit,
+                                                  .follows_signal = context->signals_sent > 0});
     context->signals_sent = 0;
     buffer_drop(&cell->code);
     process_mark(process);
@@ -130,7 +133,8 @@ static void provide_interpreter(struct context *context, struct cell *cell)
         return;
     const struct context_home *home = &context->set->home;
     struct context_spec spec = context_spec_of(context);
-    struct catalog_entry *template = interpreter_template_for(home, &spec, buffer_span(&cell->code));
+    struct catalog_entry *template =
+        interpreter_template_for(home, &spec, buffer_span(&cell->code));
     if (context->interpreter && template == context->chosen_template)
         return;
     interpreter_drop(&context->interpreter);
@@ -230,8 +234,8 @@ static void fail_for_end(struct cell *cell, const struct process_end *end)
     else if (cell->stop != STOP_NONE)
         cell_fail_as_stopped(cell, "the context died of that: " STATE_IS_LOST);
     else
-        run_result_fail(run, RUN_ERROR, "context_crashed", "the context crashed: %s; " STATE_IS_LOST,
-                        why.data);
+        run_result_fail(run, RUN_ERROR, "context_crashed",
+                        "the context crashed: %s; " STATE_IS_LOST, why.data);
 }
 
 static void on_ended(void *owner, const struct process_end *end)
@@ -275,7 +279,8 @@ static int check_request(const struct context *context, const struct cell_reques
     size_t count = 0;
     size_t size = request->code.size;
     const struct cell *cell = NULL;
-    TAILQ_FOREACH (cell, &context->cells, entry) {
+    TAILQ_FOREACH(cell, &context->cells, entry)
+    {
         count += cell->began_ms == 0;
         size += cell->code.size;
     }

@@ -9,10 +9,10 @@
 
 #define MAX_CONTEXTS 64 /* in one sandbox */
 #define MAX_CONTEXT_NAME 64
-#define MAX_WAITING_CELLS 64       /* in one context */
+#define MAX_WAITING_CELLS 64        /* in one context */
 #define MAX_WAITING_SIZE (32 * MIB) /* of their code */
 #define MAX_CELL_SIZE (8 * MIB)
-#define MAX_DISPLAYS 1000           /* of one cell */
+#define MAX_DISPLAYS 1000 /* of one cell */
 #define MAX_DISPLAYS_SIZE (32 * MIB)
 
 struct cell;
@@ -103,9 +103,9 @@ struct cell_result {
     bool value_is_text; /* the last expression has no JSON form, so the value is its text */
     struct display *displays;
     size_t display_count;
-    unsigned execution_count; /* zero unless it has begun to run */
-    bool restarted;           /* it ran without the state that earlier cells had left */
-    bool state_lost;          /* the interpreter ended during it */
+    unsigned execution_count;           /* zero unless it has begun to run */
+    bool restarted;                     /* it ran without the state that earlier cells had left */
+    bool state_lost;                    /* the interpreter ended during it */
     char context[MAX_CONTEXT_NAME + 1]; /* its context's name; after a branch, the twin's */
 };
 

@@ -198,7 +198,8 @@ static int start_by_fork(struct interpreter *interpreter, struct error *err)
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct interpreter *interpreter = context;
-    enum template_state state = interpreter->template ? interpreter->template->state : TEMPLATE_IDLE;
+    enum template_state state =
+        interpreter->template ? interpreter->template->state : TEMPLATE_IDLE;
     struct error err;
     if (interpreter->way != WAY_UNDECIDED)
         give_up(interpreter, ETIMEDOUT, "it did not start in time");
@@ -215,7 +216,8 @@ static bool changes_start_up(struct span variables, const struct environment *en
 {
     for (struct span variable; span_split(&variables, '\0', &variable);) {
         /* The runtimes follow a new home by themselves. */
-        bool differs = launch_is_start_up_variable(variable) && !span_starts_with(variable, "HOME=");
+        bool differs =
+            launch_is_start_up_variable(variable) && !span_starts_with(variable, "HOME=");
         struct span known = buffer_span(&environment->variables);
         for (struct span same; differs && span_split(&known, '\0', &same);)
             differs = !span_equals(variable, same);

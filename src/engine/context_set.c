@@ -44,9 +44,9 @@ void contexts_drop(struct contexts **contexts, const char *why)
 struct context *contexts_find(const struct contexts *contexts, struct span name)
 {
     struct context *context = NULL;
-    TAILQ_FOREACH (context, &contexts->all, entry)
-        if (span_is(name, context->name))
-            break;
+    TAILQ_FOREACH(context, &contexts->all, entry)
+    if (span_is(name, context->name))
+        break;
     return context;
 }
 
@@ -136,8 +136,8 @@ struct context_status context_status_of(const struct context *context)
                                     .execution_count = context->execution_count,
                                     .branched_from = context->branched_from};
     const struct cell *cell = NULL;
-    TAILQ_FOREACH (cell, &context->cells, entry)
-        status.waiting_cells += cell->began_ms == 0;
+    TAILQ_FOREACH(cell, &context->cells, entry)
+    status.waiting_cells += cell->began_ms == 0;
     if (interpreter_process(context->interpreter))
         status.state = TAILQ_EMPTY(&context->cells) ? CONTEXT_IDLE : CONTEXT_BUSY;
     else if (context->interpreter || !TAILQ_EMPTY(&context->cells))

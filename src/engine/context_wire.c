@@ -42,7 +42,8 @@ void wire_write_opening(struct buffer *out, const char *folder, struct span vari
 void wire_write_cell(struct buffer *out, const struct wire_cell *cell)
 {
     begin(out);
-    buffer_printf(out, "\"count\":%u,\"room\":%zu,\"follows_signal\":%s,\"code\":", cell->count, cell->room, cell->follows_signal ? "true" : "false");
+    buffer_printf(out, "\"count\":%u,\"room\":%zu,\"follows_signal\":%s,\"code\":", cell->count,
+                  cell->room, cell->follows_signal ? "true" : "false");
     json_write_string(out, cell->code);
     write_variables(out, cell->variables);
     end(out);

@@ -60,6 +60,7 @@ int arrival_expect(struct child *child, struct error *err)
     if (door < 0 || setsockopt(door, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
         bind(door, (const struct sockaddr *)&address, size) < 0)
         return error_set(err, EAGAIN, "cannot open a door: %s", strerror(errno));
-    watcher_start(&child->birth, &child->service->watchers, fd_take(&door), POLLIN, on_knock, child);
+    watcher_start(&child->birth, &child->service->watchers, fd_take(&door), POLLIN, on_knock,
+                  child);
     return 0;
 }

@@ -120,7 +120,8 @@ static int knock(const char *door, const struct packet_fds *streams, struct erro
     struct sockaddr_un address;
     socklen_t size = door_address(door, &address);
     AUTO(fd_drop) int caller = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    for (int waited_ms = 0; connect(caller, (const struct sockaddr *)&address, size) < 0; waited_ms++) {
+    for (int waited_ms = 0; connect(caller, (const struct sockaddr *)&address, size) < 0;
+         waited_ms++) {
         if (errno != ECONNREFUSED || waited_ms == DOOR_PATIENCE_MS)
             return error_errno(err, "find init's door");
         (void)usleep(1000);
@@ -210,7 +211,8 @@ static bool take_order(struct fork_server *server, bool *rehearse)
 
     /* A process is born into a pid namespace; the others it can join later. */
     bool is_late = order.late_door[0];
-    pid_t pid = !is_late && setns(fds.fd[ORDER_PIDFD], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
+    pid_t pid =
+        !is_late && setns(fds.fd[ORDER_PIDFD], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
     if (pid == 0) {
         (is_late ? settle_late_fork : settle_fork)(server, &order, &fds);
         *rehearse = order.rehearse;
