@@ -1,6 +1,7 @@
 /* Decides what a realm's root holds, and opens it. */
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -69,6 +70,9 @@ static const char *const shared_settings[] = {
     "/etc/crypto-policies",
 };
 
+/* The operator's settings that live under /usr, and may hold a registry's login. */
+static const char *const hidden_settings[] = {"/usr/etc/npmrc", "/usr/local/etc/npmrc"};
+
 static void add_step(struct root_plan *plan, struct root_step step)
 {
     step.path = string_format("%s", step.path);
@@ -99,6 +103,20 @@ static int plan_copy(struct root_plan *plan, const char *source, const char *pat
     return 0;
 }
 
+static int plan_covers(struct root_plan *plan, struct error *err)
+{
+    for (size_t i = 0; i < COUNT(hidden_settings); i++) {
+        AUTO(string_drop) char *path = realpath(hidden_settings[i], NULL);
+        if (!path || !path_is_within(path, "/usr"))
+            continue;
+        int tree = mount_copy("/dev/null", MOUNT_DEVICE);
+        if (tree < 0)
+            return error_errno(err, "hide %s", path);
+        add_step(plan, (struct root_step){.kind = STEP_MOUNT, .path = path, .tree = tree});
+    }
+    return 0;
+}
+
 static int plan_system(struct root_plan *plan, struct error *err)
 {
     for (size_t i = 0; i < COUNT(system_folders); i++) {
@@ -124,7 +142,7 @@ static int plan_system(struct root_plan *plan, struct error *err)
                                      : plan_copy(plan, path, path, err)) < 0)
             return error_result(err);
     }
-    return 0;
+    return plan_covers(plan, err);
 }
 
 static int plan_ca_bundle(const struct builder_options *options, struct root_plan *plan,
