@@ -1,8 +1,10 @@
 #include "cli/local.h"
 
 #include <event2/event.h>
+#include <signal.h>
 
 #include "api/native/run_json.h"
+#include "base/log.h"
 #include "cli/change_source.h"
 #include "cli/loop.h"
 #include "engine/jobs.h"
@@ -91,11 +93,45 @@ int local_run(struct local_engine *local, struct span request, output_sink *sink
     return result->status >= RUN_BUSY ? error_set(err, EIO, "%s", result->error_message.data) : 0;
 }
 
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+
 struct job_watch {
     struct job *job;
     output_sink *sink;
     size_t passed;
+    struct event *stops[COUNT(stop_signals)];
+    int stopped_by;
 };
+
+static void unwatch_stops(struct job_watch *watch)
+{
+    for (size_t i = 0; i < COUNT(stop_signals); i++) {
+        if (watch->stops[i])
+            event_free(watch->stops[i]);
+        watch->stops[i] = NULL;
+    }
+}
+
+static void on_stop(evutil_socket_t number, UNUSED short what, void *context)
+{
+    struct job_watch *watch = context;
+    log_info("cancelling and tidying up; interrupt again to leave at once");
+    watch->stopped_by = number;
+    job_drop(&watch->job);
+    unwatch_stops(watch);
+}
+
+/* So that a cancelled job can still delete its drafts. What nohup has set aside stays so. */
+static void watch_stops(struct job_watch *watch, struct event_base *loop)
+{
+    for (size_t i = 0; i < COUNT(stop_signals); i++) {
+        struct sigaction action;
+        if (sigaction(stop_signals[i], NULL, &action) < 0 || action.sa_handler == SIG_IGN)
+            continue;
+        watch->stops[i] = evsignal_new(loop, stop_signals[i], on_stop, watch);
+        (void)event_add(watch->stops[i], NULL);
+    }
+}
 
 static void on_progress(void *context)
 {
@@ -112,7 +148,13 @@ int local_change(struct local_engine *local, struct change *change, output_sink 
     struct job_events events = {.progress = on_progress, .done = on_progress, .context = &watch};
     if (jobs_submit(engine_jobs(local->engine), change, events, &watch.job, err) < 0)
         return error_result(err);
+    watch_stops(&watch, local->loop);
     local_settle(local);
+    unwatch_stops(&watch);
+    if (watch.stopped_by) {
+        (void)raise(watch.stopped_by);
+        return error_set(err, ECANCELED, "it was cancelled");
+    }
     *err = job_outcome_of(watch.job)->error;
     buffer_add_span(reply, buffer_span(&job_outcome_of(watch.job)->result));
     job_drop(&watch.job);
