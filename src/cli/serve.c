@@ -40,8 +40,8 @@ static void warn_of_open_doors(const struct server *server)
                     "can run code");
     if (span_of(getenv("SANDBOX_BASE_PYTHON_IMAGE")).size > 0 ||
         span_of(getenv("SANDBOX_BASE_NODEJS_IMAGE")).size > 0)
-        log_warning("SANDBOX_BASE_PYTHON_IMAGE and SANDBOX_BASE_NODEJS_IMAGE are ignored: guests "
-                    "get the host's interpreters");
+        log_warning("SANDBOX_BASE_PYTHON_IMAGE and SANDBOX_BASE_NODEJS_IMAGE are ignored: make an "
+                    "environment with `hutch env create`, and name it in ragflow.environment");
 }
 
 static void on_healthy(void *context)

@@ -173,6 +173,7 @@ static void post_run(struct api *api, struct http_request *request)
     wanted.limits.value[LIMIT_TIMEOUT_S] = config->timeout_s;
     wanted.limits.value[LIMIT_MEMORY_MB] = config->memory_mb;
     wanted.allowed = config->network ?: engine_status_of(api->engine).config->network;
+    wanted.environment = span_copy(span_of(config->environment));
     wanted.artifact_rules = artifact_rules;
     if (config->reply != RAGFLOW_REPLY_RESULT)
         wanted.artifact_rules.max_count = 0;

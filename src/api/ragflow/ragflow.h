@@ -18,6 +18,7 @@ struct ragflow_config {
     enum ragflow_reply reply;
     const char *token; /* may be NULL */
     bool allow_unauthenticated;
+    const char *environment;
     double timeout_s;
     double memory_mb;
     const struct network_policy *network; /* NULL follows the server's */
