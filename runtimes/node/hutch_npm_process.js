@@ -151,7 +151,8 @@ async function npm(words, settings, folder) {
       if (!line.trim() || NOISE.test(line)) return;
       const shown = clean(line.replace(/^npm http fetch GET 200 (\S+).*/, "Downloaded $1"));
       console.log(shown);
-      if (!/error/i.test(lastWords) || shown.startsWith("> ")) lastWords = shown.slice(0, 300);
+      if (shown.startsWith("> ")) lastWords = "";
+      else if (!/error/i.test(lastWords)) lastWords = shown.slice(0, 300);
     });
   }
   const closed = once(child, "close");
@@ -178,7 +179,7 @@ function explain(errors, lastWords, status) {
   const unmatched = /No matching version found for (.*)\.$/m.exec(text);
   if (unmatched) return `the registry has no version that matches ${unmatched[1]}`;
   const script = /^command failed/m.test(text) && /^path .*node_modules\/(.*)/m.exec(text);
-  if (script) return `the install script of ${script[1]} failed: ${lastWords}`;
+  if (script) return `the install script of ${script[1]} failed: ${lastWords || "it printed nothing"}`;
   const details = errors.filter((line) => !/^(code|errno|syscall|A complete|Log files)/.test(line));
   if (details.length === 0) return `npm ended with status ${status}`;
   return `npm failed: ${details.slice(0, 8).join("; ").slice(0, 500)}`;

@@ -142,3 +142,33 @@ def test_port_link_matches_its_schema(server, document):
     with server.events("sleep 600", "bash") as events:
         link = server.get(f"/v1/sandboxes/{next(events)[1]['id']}/ports/80").json
     validate(document, link, named("PortLink"))
+
+
+def test_environment_exchanges_match_the_schemas(start_server, document):
+    server = start_server(warm=False)
+    nothing = {"pip": [], "npm": None, "preload": {"python": ["json"]}}
+    for method, path, body, status in [
+        ("POST", "/v1/environments", {"name": "a"}, 201),
+        ("POST", "/v1/environments", {"name": "a"}, 409),
+        ("POST", "/v1/environments", {"name": "b", "python": "/nowhere/python"}, 403),
+        ("POST", "/v1/environments/{name}/add", nothing, 200),
+        ("POST", "/v1/environments/{name}/add", {"preload": {"python": ["absent"]}}, 422),
+        ("POST", "/v1/environments/{name}/remove", nothing, 200),
+        ("GET", "/v1/environments", None, 200),
+        ("GET", "/v1/environments/{name}", None, 200),
+        ("DELETE", "/v1/environments/{name}", None, 200),
+        ("GET", "/v1/environments/{name}", None, 404),
+        ("POST", "/v1/uploads", b"bytes", 201),
+        ("POST", "/v1/prune", None, 200),
+    ]:
+        operation = document["paths"][path][method.lower()]
+        response = server.request(method, path.format(name="a"), body)
+        assert response.status == status, response.body
+        reply = operation["responses"][str(status)]["content"]["application/json"]
+        validate(document, response.json, reply["schema"])
+        if isinstance(body, dict):
+            request = operation["requestBody"]["content"]["application/json"]
+            validate(document, body, request["schema"])
+            refusal = server.post(path.format(name="a"), {"unknown": 1})
+            schema = request["schema"]["$ref"].split("/")[-1]
+            assert choices_in(refusal) == set(properties(document, schema))
