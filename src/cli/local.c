@@ -44,6 +44,10 @@ void local_drop(struct local_engine *local)
 {
     while (local->engine && engine_status_of(local->engine).draining)
         (void)event_base_loop(local->loop, EVLOOP_ONCE);
+    if (local->engine) {
+        engine_tidy(local->engine);
+        local_settle(local);
+    }
     engine_drop(&local->engine);
     loop_drop(&local->loop);
 }

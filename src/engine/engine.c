@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "engine/disks.h"
 #include "engine/jobs.h"
 #include "engine/upload.h"
 #include "net/gateway.h"
@@ -51,6 +52,12 @@ static void on_stirred(void *context)
         if (engine->events.broken)
             engine->events.broken(engine->events.context, &supply->fault);
     }
+}
+
+static void on_disks_discarded(void *context)
+{
+    const struct engine *engine = context;
+    jobs_tidy(engine->jobs);
 }
 
 static bool is_being_prepared(void *context, const char *environment)
@@ -115,10 +122,12 @@ static int open_parts(struct engine *engine, struct error *err)
         return error_result(err);
     environments->sources.has_ca_bundle = ca_files.size > 0;
     environments_load(environments);
+    terms->disks = disks_new(terms->loop, &environments->sources.store, on_disks_discarded, engine);
     engine->jobs = jobs_open(&engine->queue);
     jobs_list_host_paths(engine->jobs, &grants);
     if (config->store_use == STORE_SERVE) {
         upload_delete_all(&environments->sources.store);
+        disks_discard_unheld(terms->disks);
         jobs_tidy(engine->jobs);
     }
 
@@ -142,6 +151,7 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
     engine->events = events;
     engine->environments.terms = (struct supply_terms){.loop = loop,
                                                        .class = &native_isolation,
+                                                       .image_scratch = config->image_scratch,
                                                        .usual_limits = config->limits,
                                                        .pool_size = config->pool_size};
     TAILQ_INIT(&engine->environments.supplies);
@@ -166,9 +176,10 @@ void engine_drop(struct engine **engine)
     *engine = NULL;
     if (!dropped)
         return;
-    const struct supply_terms *terms = &dropped->environments.terms;
+    struct supply_terms *terms = &dropped->environments.terms;
     jobs_drop(&dropped->jobs);
     environments_drop(&dropped->environments);
+    disks_drop(&terms->disks);
     if (terms->isolation)
         terms->class->close(terms->isolation);
     queue_drop(&dropped->queue);
@@ -189,6 +200,12 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
 struct directory *engine_directory(struct engine *engine)
 {
     return &engine->directory;
+}
+
+void engine_tidy(struct engine *engine)
+{
+    if (disks_have_news(engine->environments.terms.disks))
+        jobs_tidy(engine->jobs);
 }
 
 struct jobs *engine_jobs(const struct engine *engine)

@@ -2,8 +2,7 @@
  * loop. */
 #pragma once
 
-#include "engine/catalog.h"
-#include "engine/run.h"
+#include "engine/supply.h"
 #include "net/dial.h"
 
 struct directory;
@@ -16,6 +15,7 @@ struct engine_config {
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
     enum store_use store_use;
+    enum image_scratch image_scratch;
     const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
     const struct network_policy *network; /* NULL means off */
     struct upstream_config upstream;
@@ -70,6 +70,9 @@ const struct run_result *run_result_of(const struct run *run);
 void run_drop(struct run **run);
 
 struct directory *engine_directory(struct engine *engine);
+
+/* For an engine that is about to be dropped: starts deleting what its runs left on the disk. */
+void engine_tidy(struct engine *engine);
 
 /* For changes to the environments: see jobs.h and upload.h. */
 struct jobs *engine_jobs(const struct engine *engine);

@@ -22,7 +22,8 @@ struct environment {
     struct buffer variables; /* every guest's, before the request's own */
     char *directory;         /* where programs start; NULL for the workspace */
     bool is_image;
-    bool as_root; /* the guests of its runs */
+    bool is_for_job; /* which must work when the disk is full */
+    bool as_root;    /* the guests of its runs */
 
     /* See struct realm_spec. */
     struct buffer layers;

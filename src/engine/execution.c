@@ -34,6 +34,7 @@ static void end(struct execution *execution, enum ending ending)
 {
     struct transcript *transcript = &execution->transcript;
     transcript->ending = ending;
+    disk_meter_stop(&execution->meter);
     transcript->result.usage.wall_ms = clock_ms() - execution->started_ms;
     guest_stop_listening(execution->guest);
     if (execution->gateway)
@@ -105,11 +106,30 @@ static void on_gateway_ready(void *context, const struct error *failure)
         return;
     }
     (void)evtimer_del(execution->timer);
+    disk_meter_stop(&execution->meter);
     guest_stop_listening(execution->guest);
     gateway_drop(&execution->gateway);
     run_result_fail(&execution->transcript.result, RUN_UNAVAILABLE, "unavailable",
                     "cannot give the sandbox its network: %s", failure->text);
     execution->on_end(execution->context);
+}
+
+static void on_disk_exceeded(void *context, UNUSED const struct error *why)
+{
+    end(context, ENDING_DISK_LIMIT);
+}
+
+static void watch_disk(struct execution *execution)
+{
+    execution->transcript.on_disk = true;
+    execution->meter =
+        (struct disk_meter){.host = execution->meter.host,
+                            .disk = guest_disk(execution->guest),
+                            .limit = (uint64_t)limit_of(execution, LIMIT_DISK_MB) * MIB,
+                            .busy = true,
+                            .exceeded = on_disk_exceeded,
+                            .context = execution};
+    disk_meter_start(&execution->meter);
 }
 
 void execution_start(struct execution *execution, struct event_base *loop, struct guest *guest,
@@ -119,6 +139,8 @@ void execution_start(struct execution *execution, struct event_base *loop, struc
     launch_write(&execution->frames, request, environment, forked);
     execution->guest = guest;
     execution->started_ms = clock_ms();
+    if (guest_disk(guest))
+        watch_disk(execution);
     guest_listen(guest, (struct guest_listener){
                             .frame = on_frame, .closed = on_closed, .context = execution});
     if (run_wants_gateway(request))
@@ -136,6 +158,7 @@ void execution_drop(struct execution *execution)
     if (execution->timer)
         event_free(execution->timer);
     gateway_drop(&execution->gateway);
+    disk_meter_stop(&execution->meter);
     buffer_drop(&execution->frames);
     guest_drop(&execution->guest);
     transcript_drop(&execution->transcript);

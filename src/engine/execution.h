@@ -1,6 +1,7 @@
 /* A run from the moment it has a sandbox: starts it, watches its limits, and ends it. */
 #pragma once
 
+#include "engine/disks.h"
 #include "engine/environment.h"
 #include "engine/network.h"
 #include "engine/transcript.h"
@@ -12,6 +13,7 @@ struct execution {
     struct buffer frames; /* that start the code, while they wait for the gateway */
     struct event *timer;
     struct sandbox_usage usage;
+    struct disk_meter meter; /* if the guest has a disk; the owner sets its host */
     double started_ms;
     bool measuring;
 

@@ -6,10 +6,12 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "engine/disks.h"
 
 struct guest {
     const struct isolation_class *class;
     struct sandbox *sandbox; /* NULL once dropped from within a callback */
+    struct disk *disk;
     int stream;
     struct event *readable;
     struct event *writable;
@@ -86,6 +88,24 @@ int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
     return 0;
 }
 
+int guest_create_on_disk(const struct guest_host *host, struct sandbox_spec spec,
+                         struct guest_listener listener, struct guest **out, struct error *err)
+{
+    AUTO(disk_release) struct disk *disk = disk_create(host->disks, err);
+    if (!disk)
+        return error_result(err);
+    spec.storage.disk = disk_path(disk);
+    if (guest_create(host, &spec, listener, out, err) < 0)
+        return error_result(err);
+    (*out)->disk = disk_hold(host->disks, disk_id(disk));
+    return 0;
+}
+
+struct disk *guest_disk(const struct guest *guest)
+{
+    return guest->disk;
+}
+
 void guest_listen(struct guest *guest, struct guest_listener listener)
 {
     guest->listener = listener;
@@ -122,6 +142,17 @@ void guest_cancel_socket(struct guest *guest, struct socket_order **order)
     *order = NULL;
 }
 
+void guest_pause(struct guest *guest, bool paused)
+{
+    guest->class->sandbox_pause(guest->sandbox, paused);
+}
+
+void guest_end(struct guest *guest, void (*ended)(void *context), void *context)
+{
+    guest_stop_listening(guest);
+    guest->class->sandbox_end(guest->sandbox, ended, context);
+}
+
 void guest_drop(struct guest **guest)
 {
     struct guest *dropped = *guest;
@@ -131,6 +162,7 @@ void guest_drop(struct guest **guest)
     guest_stop_listening(dropped);
     dropped->class->sandbox_release(dropped->sandbox);
     dropped->sandbox = NULL;
+    disk_release(&dropped->disk);
     if (!dropped->dispatching)
         free_guest(dropped);
 }

@@ -4,6 +4,8 @@
 #include "guest/protocol.h"
 #include "isolation/isolation.h"
 
+struct disk;
+struct disks;
 struct guest;
 
 /* Either callback may release the guest or change its listener. */
@@ -17,10 +19,16 @@ struct guest_host {
     struct event_base *loop;
     const struct isolation_class *class;
     struct realm *realm;
+    struct disks *disks;
 };
 
 int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
                  struct guest_listener listener, struct guest **out, struct error *err);
+/* The same, for a guest that is root and has a new, empty disk, which it holds. */
+int guest_create_on_disk(const struct guest_host *host, struct sandbox_spec spec,
+                         struct guest_listener listener, struct guest **out, struct error *err);
+/* NULL unless it was made that way. */
+struct disk *guest_disk(const struct guest *guest);
 void guest_listen(struct guest *guest, struct guest_listener listener);
 /* Hears no more, but can still be measured. */
 void guest_stop_listening(struct guest *guest);
@@ -32,5 +40,8 @@ struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec s
                                        socket_opened *done, void *context);
 /* Only before its answer. Sets *order, which may be NULL, to NULL. */
 void guest_cancel_socket(struct guest *guest, struct socket_order **order);
+/* As sandbox_pause and sandbox_end in isolation.h. */
+void guest_pause(struct guest *guest, bool paused);
+void guest_end(struct guest *guest, void (*ended)(void *context), void *context);
 /* Destroys the sandbox, and sets *guest, which may be NULL, to NULL. */
 void guest_drop(struct guest **guest);

@@ -102,7 +102,8 @@ void pool_grow(struct pool *pool, unsigned size, bool rehearse)
     struct sandbox_spec spec = {.shape = pool->shape,
                                 .template = pool->source ? pool->source->template : NULL,
                                 .rehearse = rehearse,
-                                .as_root = pool->as_root};
+                                .as_root = pool->as_root,
+                                .storage.throw_away = pool->storage == POOL_ON_SCRATCH_DISK};
     while (pool->size < size) {
         struct member *member = NEW(struct member);
         member->pool = pool;
@@ -113,7 +114,10 @@ void pool_grow(struct pool *pool, unsigned size, bool rehearse)
         struct guest_listener listener = {
             .frame = on_frame, .closed = on_closed, .context = member};
         bool created =
-            guest_create(pool->host, &spec, listener, &member->guest, &member->fault) == 0;
+            (pool->storage == POOL_IN_MEMORY
+                 ? guest_create(pool->host, &spec, listener, &member->guest, &member->fault)
+                 : guest_create_on_disk(pool->host, spec, listener, &member->guest,
+                                        &member->fault)) == 0;
         timer_arm(member->deadline, created ? PREPARE_TIMEOUT_MS : 0);
     }
 }

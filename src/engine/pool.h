@@ -22,6 +22,7 @@ struct pool {
     struct catalog_entry *source; /* NULL for empty sandboxes, in which init execs */
     struct sandbox_shape shape;
     bool as_root;
+    enum { POOL_IN_MEMORY, POOL_ON_SCRATCH_DISK, POOL_ON_LASTING_DISK } storage;
     TAILQ_HEAD(, member) members; /* oldest first */
     unsigned size;
     unsigned ready_count;

@@ -122,6 +122,7 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
     result->usage.template = source ? source->kind->name : NULL;
     if (!run->supply)
         supply_hold(run->supply = supply);
+    run->execution.meter.host = &supply->host;
     execution_start(&run->execution, supply->host.loop, guest, &supply->environment,
                     source != NULL);
     leave_state(run);

@@ -16,8 +16,8 @@
 /* Guests that are root have a uid of their own. No other user gets past the store's own mode. */
 #define SHARED_WITH_GUESTS 0777
 
-const char *const shelf_names[SHELF_COUNT] = {"environments", "layers", "packages", "drafts",
-                                              "uploads"};
+const char *const shelf_names[SHELF_COUNT] = {"environments", "layers", "packages",
+                                              "drafts",       "disks",  "uploads"};
 
 static int make_folder(int parent, const char *name, mode_t mode, uid_t user, gid_t group,
                        struct error *err)
@@ -144,11 +144,11 @@ static char *new_id(void)
     return id.data;
 }
 
-char *store_make_draft(const struct store *store, struct error *err)
+char *store_make_folder(const struct store *store, enum shelf shelf, struct error *err)
 {
     char *id = new_id();
     AUTO(fd_drop)
-    int draft = make_folder(store->shelves[SHELF_DRAFTS], id, SHARED_WITH_GUESTS, -1, -1, err);
+    int draft = make_folder(store->shelves[shelf], id, SHARED_WITH_GUESTS, -1, -1, err);
     AUTO(fd_drop)
     int content =
         draft < 0 ? -1 : make_folder(draft, DRAFT_CONTENT, SHARED_WITH_GUESTS, -1, -1, err);
@@ -163,6 +163,12 @@ bool store_has(const struct store *store, enum shelf shelf, const char *path)
     return found >= 0;
 }
 
+int store_discard(const struct store *store, enum shelf shelf, const char *name)
+{
+    AUTO(string_drop) char *id = new_id();
+    return renameat(store->shelves[shelf], name, store->shelves[SHELF_DRAFTS], id);
+}
+
 int store_discard_unlisted(const struct store *store, enum shelf shelf, struct span kept,
                            struct error *err)
 {
@@ -175,8 +181,7 @@ int store_discard_unlisted(const struct store *store, enum shelf shelf, struct s
     for (struct span name; result >= 0 && span_split(&names, '\0', &name);) {
         if (span_has_entry(kept, name.data))
             continue;
-        AUTO(string_drop) char *id = new_id();
-        result = renameat(store->shelves[shelf], name.data, store->shelves[SHELF_DRAFTS], id) < 0
+        result = store_discard(store, shelf, name.data) < 0
                      ? error_errno(err, "discard %s/%s", shelf_names[shelf], name.data)
                      : result + 1;
     }

@@ -5,7 +5,8 @@
  *   layers/DIGEST/           a layer of an image, unpacked
  *   packages/ID/content/     one language's packages; never changed
  *   drafts/ID/content/       being filled by a job, or waiting to be deleted
- *   uploads/ID               an image's archive, waiting for its job
+ * disks/ID/content/        a sandbox's own files, or a snapshot's
+ *   uploads/ID                              an image's archive, waiting for its job
  *
  * The server only ever makes and renames these. What is inside them came from a guest, and only
  * sandboxes read or delete it.
@@ -25,6 +26,7 @@ enum shelf {
     SHELF_LAYERS,
     SHELF_PACKAGES,
     SHELF_DRAFTS,
+    SHELF_DISKS,
     SHELF_UPLOADS,
     SHELF_COUNT
 };
@@ -62,12 +64,14 @@ int store_read_record(const struct store *store, const char *file, struct record
 int store_write_record(const struct store *store, const struct record *record, struct error *err);
 int store_delete_record(const struct store *store, const char *name, struct error *err);
 
-/* Returns its id, or NULL. */
-char *store_make_draft(const struct store *store, struct error *err);
+/* Makes ID/content on that shelf. Returns the id, or NULL. */
+char *store_make_folder(const struct store *store, enum shelf shelf, struct error *err);
 bool store_has(const struct store *store, enum shelf shelf, const char *path);
 
+/* Moves it to the drafts, to be deleted. Returns -1 with errno. */
+int store_discard(const struct store *store, enum shelf shelf, const char *name);
 /*
- * Moves to the drafts whatever is on that shelf and not in the list, and returns how many. Nothing
+ * Does so with whatever is on that shelf and not in the list, and returns how many. Nothing
  * moves while another command may be running something from the store: that is EBUSY.
  */
 int store_discard_unlisted(const struct store *store, enum shelf shelf, struct span kept,

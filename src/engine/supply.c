@@ -79,6 +79,11 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
         pool_new(&supply->host, source, shape,
                  (struct pool_events){.ready = on_ready, .failed = on_failed, .context = supply});
     pool->as_root = supply->environment.as_root;
+    enum image_scratch scratch = supply->terms->image_scratch;
+    if (supply->environment.is_image && !supply->environment.is_for_job &&
+        (scratch == SCRATCH_AUTO ? !supply->terms->traits.has_memory_xattrs
+                                 : scratch == SCRATCH_DISK))
+        pool->storage = POOL_ON_SCRATCH_DISK;
     TAILQ_INSERT_TAIL(&supply->pools, pool, entry);
     return pool;
 }
@@ -185,7 +190,8 @@ struct supply *supply_open(struct supply_terms *terms, struct environment *envir
     supply->environment = *environment;
     *environment = (struct environment){0};
     supply->style = terms->pool_size > 0 ? style : SUPPLY_BARE;
-    supply->host = (struct guest_host){.loop = terms->loop, .class = terms->class};
+    supply->host =
+        (struct guest_host){.loop = terms->loop, .class = terms->class, .disks = terms->disks};
     supply->used_ms = clock_ms();
     (void)error_set(&supply->fault, EAGAIN, "the server is starting");
     TAILQ_INIT(&supply->pools);

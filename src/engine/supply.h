@@ -18,12 +18,17 @@ struct supply_events {
     void *context;
 };
 
+/* Where a run in an image keeps what it writes. */
+enum image_scratch { SCRATCH_AUTO, SCRATCH_MEMORY, SCRATCH_DISK };
+
 /* What all supplies have in common. */
 struct supply_terms {
     struct event_base *loop;
     const struct isolation_class *class;
     struct isolation *isolation;
     struct supply_events events;
+    struct disks *disks;
+    enum image_scratch image_scratch;
     struct limits usual_limits;
     unsigned pool_size;             /* zero makes every supply bare */
     struct isolation_traits traits; /* as the latest supply found them */

@@ -148,7 +148,11 @@ static void explain_exit(struct transcript *transcript, const struct sandbox_usa
     struct span message = buffer_span(&result->error_message);
     bool thread_refused = span_contains(message, "start new thread");
     bool about_inotify = span_contains(message, "inotify") || span_contains(message, ", watch ");
-    if (transcript->end.disk_full && (!has_exception || json_string_is(cause, "ENOSPC")))
+    bool file_too_large =
+        transcript->on_disk && (json_string_is(cause, "EFBIG") || json_string_is(cause, "EDQUOT") ||
+                                result->exit_code == 128 + SIGXFSZ);
+    if (file_too_large ||
+        (transcript->end.disk_full && (!has_exception || json_string_is(cause, "ENOSPC"))))
         fail_at_limit(transcript, RUN_ERROR, "disk_limit", LIMIT_DISK_MB);
     else if (json_string_is(cause, "EMFILE") && !about_inotify)
         fail_at_limit(transcript, RUN_ERROR, "open_files_limit", LIMIT_OPEN_FILES);
@@ -201,6 +205,8 @@ void transcript_conclude(struct transcript *transcript, const struct sandbox_usa
         fail_at_limit(transcript, RUN_MEMORY_LIMIT, "memory_limit", LIMIT_MEMORY_MB);
     else if (ending == ENDING_OUTPUT_LIMIT)
         fail_at_limit(transcript, RUN_OUTPUT_LIMIT, "output_limit", LIMIT_OUTPUT_KB);
+    else if (ending == ENDING_DISK_LIMIT)
+        fail_at_limit(transcript, RUN_ERROR, "disk_limit", LIMIT_DISK_MB);
     else if (ending == ENDING_CPU_LIMIT)
         fail_at_limit(transcript, RUN_TIMEOUT, "cpu_limit", LIMIT_CPU_S);
     else if (ending == ENDING_TIMEOUT)

@@ -14,6 +14,7 @@ enum ending {
     ENDING_CPU_LIMIT,
     ENDING_MEMORY_LIMIT,
     ENDING_OUTPUT_LIMIT,
+    ENDING_DISK_LIMIT,
     ENDING_FAILED, /* init said FAILED */
     ENDING_LOST,   /* init died, or broke the protocol */
 };
@@ -21,6 +22,7 @@ enum ending {
 struct transcript {
     const struct run_request *request;
     struct run_result result;
+    bool on_disk;
     enum ending ending;
     struct frame_end end;
     struct buffer error_report;

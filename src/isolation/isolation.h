@@ -12,13 +12,18 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "isolation/host_mount.h"
 #include "isolation/sockets.h"
 
 /* In the data folder. Only the operator can write to the first. */
 #define INTERPRETERS_FOLDER "interpreters"
 #define STORE_FOLDER "store"
 
+/* In a sandbox's disk: its own files, as an upper layer of overlayfs. */
+#define DISK_FILES "upper"
+
 #define MAX_REALMS 64
+#define MAX_HOST_MOUNTS 16
 
 struct event_base;
 struct isolation;
@@ -37,9 +42,15 @@ struct sandbox_shape {
 /* Measured from outside, so a guest cannot forge it. */
 struct sandbox_usage {
     uint64_t cpu_us;
+    uint64_t memory_kb;
     uint64_t peak_memory_kb;
     bool out_of_memory;
     bool out_of_processes;
+};
+
+struct disk_usage {
+    uint64_t bytes;
+    bool too_deep; /* so that is not all */
 };
 
 enum cgroup_policy { CGROUPS_AUTO, CGROUPS_REQUIRE, CGROUPS_OFF };
@@ -50,7 +61,8 @@ struct isolation_config {
     const char *data_dir; /* absolute; NULL if there is none */
     /* What realms may show, besides what the files in INTERPRETERS_FOLDER name. */
     struct span host_paths;
-    struct span ca_files; /* joined, they make GUEST_CA_BUNDLE */
+    struct span ca_files;  /* joined, they make GUEST_CA_BUNDLE */
+    struct span mountable; /* the host's folders that sandboxes may mount; see host_mount.h */
     enum cgroup_policy cgroups;
     double cpus; /* the most cores that one sandbox may keep busy */
 };
@@ -66,11 +78,13 @@ struct realm_spec {
 
 /* What an isolation turned out to be able to do on this host. */
 struct isolation_traits {
-    char enforcement[16];  /* "cgroup v2", "cgroup v1" or "soft" */
-    char soft_reason[256]; /* why there are no cgroups */
-    int landlock_abi;      /* zero if Landlock is not in use */
-    bool private_uids;     /* each sandbox whose guest is not root has a host uid of its own */
-    unsigned root_uids;    /* how many uids a guest that is root has */
+    char enforcement[16];   /* "cgroup v2", "cgroup v1" or "soft" */
+    char soft_reason[256];  /* why there are no cgroups */
+    int landlock_abi;       /* zero if Landlock is not in use */
+    bool private_uids;      /* each sandbox whose guest is not root has a host uid of its own */
+    bool has_disk_quotas;   /* the file system keeps a sandbox's disk under its limit */
+    bool has_memory_xattrs; /* without them, a layer in memory cannot replace a folder beneath it */
+    unsigned root_uids;     /* how many uids a guest that is root has */
 };
 
 struct realm_events {
@@ -88,11 +102,20 @@ struct template_events {
     void *context;
 };
 
+/* For a guest that is root. The folders are the store's. */
+struct sandbox_storage {
+    const char *disk; /* holds its own layer; NULL keeps that in memory, and leaves out the rest */
+    bool throw_away;  /* the disk will never be used again */
+    struct span layers; /* over the realm's, lowest first */
+    struct span mounts; /* see host_mount.h */
+};
+
 struct sandbox_spec {
     struct sandbox_shape shape;
     struct template *template; /* NULL leaves the sandbox empty, for init to exec a command */
     bool rehearse;             /* nobody is waiting, so the fork may spend time warming itself */
     bool as_root;              /* the guest is uid 0, on a private, writable layer over the root */
+    struct sandbox_storage storage;
 };
 
 typedef void sandbox_measured(void *context, const struct sandbox_usage *usage);
@@ -131,6 +154,14 @@ struct isolation_class {
     void (*sandbox_cancel_socket)(struct socket_order *order);
     /* Kills everything in the sandbox. No callback follows. */
     void (*sandbox_release)(struct sandbox *sandbox);
+    /* Kills it too, and calls back once its disk is free. It must still be released, as then it
+     * may. */
+    void (*sandbox_end)(struct sandbox *sandbox, void (*ended)(void *context), void *context);
+    /* Stops or continues every process but init. It is done when the next measurement is. */
+    void (*sandbox_pause)(struct sandbox *sandbox, bool paused);
+
+    /* Returns a descriptor that yields a struct disk_usage, or just ends if that cannot be had. */
+    int (*disk_measure)(struct realm *realm, const char *disk, struct error *err);
 };
 
 extern const struct isolation_class native_isolation;

@@ -47,7 +47,7 @@ static int begin_stage(struct job *job, UNUSED enum language language, struct er
     const struct store *store = job_store(job);
     if (!job_has_image(job))
         return STEP_DONE;
-    job->image_draft = store_make_draft(store, err);
+    job->image_draft = store_make_folder(store, SHELF_DRAFTS, err);
     if (!job->image_draft)
         return error_result(err);
     AUTO(string_drop) char *path = archive_path(job);

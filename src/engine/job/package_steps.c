@@ -62,7 +62,7 @@ static int begin_install(struct job *job, enum language language, struct error *
     if (!needs_installing(job, language))
         return STEP_DONE;
     string_drop(&job->package_draft);
-    job->package_draft = store_make_draft(job_store(job), err);
+    job->package_draft = store_make_folder(job_store(job), SHELF_DRAFTS, err);
     if (!job->package_draft ||
         job_allow_hosts(job, installer_hosts(job->jobs->installer, language), err) < 0)
         return error_result(err);

@@ -41,6 +41,7 @@ int job_run(struct job *job, struct environment *environment, struct run_request
 {
     AUTO(run_request_drop) struct run_request wanted = *request;
     *request = (struct run_request){0};
+    environment->is_for_job = true;
     struct supply *supply = environments_open_private(job->jobs->environments, environment, err);
     if (!supply)
         return error_result(err);

@@ -19,6 +19,7 @@
 #include "isolation/native/census.h"
 #include "isolation/native/lockdown.h"
 #include "isolation/native/network.h"
+#include "isolation/native/storage.h"
 
 struct slot {
     enum { SLOT_FREE, SLOT_IN_USE, SLOT_DYING } state;
@@ -63,9 +64,10 @@ static int map_sandbox(const struct builder *builder, const struct order *order,
     return id_range_map(pid, order->as_root ? 0 : GUEST_ID, ids, err);
 }
 
-static int spawn_sandbox(struct builder *builder, const struct order *order, int stream,
+static int spawn_sandbox(struct builder *builder, const struct delivery *delivery,
                          struct error *err)
 {
+    const struct order *order = &delivery->message.order;
     struct slot *slot = &builder->slots[order->slot];
     const struct cgroup_tree *cgroups = &builder->brief.cgroups;
     AUTO(packet_fds_drop) struct packet_fds entrances = {0};
@@ -82,10 +84,13 @@ static int spawn_sandbox(struct builder *builder, const struct order *order, int
         .confinement = {.shape = order->shape,
                         .hard_limits = cgroups->version > 0,
                         .as_root = order->as_root,
+                        .on_disk = delivery->fds.count > 1,
                         .single_uid = builder->brief.root_ids.count == 1,
                         .landlock_abi = builder->brief.traits.landlock_abi},
         .cgroup_entrances = entrances,
-        .stream = stream,
+        .stream = delivery->fds.fd[0],
+        .storage = delivery->fds.count > 1 ? delivery->fds.fd[1] : -1,
+        .throw_away = order->throw_away,
         .go_ahead = go_ahead,
         .template =
             order->template_slot < MAX_TEMPLATES ? builder->templates[order->template_slot] : -1,
@@ -116,7 +121,7 @@ static void build(struct builder *builder, const struct delivery *delivery)
     if (order->slot >= builder->slots_used)
         builder->slots_used = order->slot + 1;
     struct error err = {0};
-    if (delivery->fds.count == 1 && spawn_sandbox(builder, order, delivery->fds.fd[0], &err) < 0)
+    if (delivery->fds.count > 0 && spawn_sandbox(builder, delivery, &err) < 0)
         frame_send_failure(delivery->fds.fd[0], err.text);
 }
 
@@ -129,6 +134,7 @@ static void take_census(struct slot *slot, bool for_cpu_only)
         usage->cpu_us = census.cpu_us;
     if (for_cpu_only)
         return;
+    usage->memory_kb = census.memory_kb;
     if (census.memory_kb > usage->peak_memory_kb)
         usage->peak_memory_kb = census.memory_kb;
     usage->out_of_processes |= census.threads >= slot->shape.processes;
@@ -158,6 +164,21 @@ static void destroy(struct builder *builder, const struct delivery *delivery)
     /* An unreaped child's pid cannot have been reused. */
     if (slot->init > 0)
         (void)kill(slot->init, SIGKILL);
+}
+
+static void pause_or_resume(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    pid_t init = builder->slots[order->slot].init;
+    if (init > 0)
+        (order->type == ORDER_PAUSE ? census_stop_all : census_continue_all)(init);
+}
+
+/* On failure the server sees the report end. */
+static void measure_disk(UNUSED struct builder *builder, const struct delivery *delivery)
+{
+    if (delivery->fds.count == 2 && fork() == 0)
+        storage_measure(delivery->fds.fd[1], delivery->fds.fd[0]);
 }
 
 static void open_socket(struct builder *builder, const struct delivery *delivery)
@@ -204,15 +225,18 @@ static void start_template(struct builder *builder, const struct delivery *deliv
 
 static const struct {
     void (*obey)(struct builder *builder, const struct delivery *delivery);
-    bool about_template;
+    enum { ABOUT_SANDBOX, ABOUT_TEMPLATE, ABOUT_DISK } subject;
     unsigned slot_state; /* that the sandbox's slot must be in */
 } orders[ORDER_TYPE_COUNT] = {
     [ORDER_BUILD] = {.obey = build, .slot_state = SLOT_FREE},
     [ORDER_MEASURE] = {.obey = measure, .slot_state = SLOT_IN_USE},
     [ORDER_DESTROY] = {.obey = destroy, .slot_state = SLOT_IN_USE},
+    [ORDER_PAUSE] = {.obey = pause_or_resume, .slot_state = SLOT_IN_USE},
+    [ORDER_RESUME] = {.obey = pause_or_resume, .slot_state = SLOT_IN_USE},
+    [ORDER_MEASURE_DISK] = {.obey = measure_disk, .subject = ABOUT_DISK},
     [ORDER_OPEN_SOCKET] = {.obey = open_socket, .slot_state = SLOT_IN_USE},
-    [ORDER_START_TEMPLATE] = {.obey = start_template, .about_template = true},
-    [ORDER_STOP_TEMPLATE] = {.obey = stop_template, .about_template = true},
+    [ORDER_START_TEMPLATE] = {.obey = start_template, .subject = ABOUT_TEMPLATE},
+    [ORDER_STOP_TEMPLATE] = {.obey = stop_template, .subject = ABOUT_TEMPLATE},
 };
 
 /* False at the end of the orders, or at one that is not in the table. */
@@ -225,10 +249,10 @@ static bool take_order(struct builder *builder)
     if (size < (ssize_t)sizeof *order || order->type >= ORDER_TYPE_COUNT ||
         !orders[order->type].obey)
         return false;
-    if (orders[order->type].about_template
-            ? order->template_slot >= MAX_TEMPLATES
-            : order->slot >= MAX_SANDBOXES ||
-                  builder->slots[order->slot].state != orders[order->type].slot_state)
+    if ((orders[order->type].subject == ABOUT_TEMPLATE && order->template_slot >= MAX_TEMPLATES) ||
+        (orders[order->type].subject == ABOUT_SANDBOX &&
+         (order->slot >= MAX_SANDBOXES ||
+          builder->slots[order->slot].state != orders[order->type].slot_state)))
         return false;
     delivery.command_size = (size_t)size - sizeof *order;
     delivery.message.command[delivery.command_size] = '\0';

@@ -26,7 +26,9 @@ void notify_failure(int server, const struct error *err);
 struct sandbox_plan {
     struct confinement confinement;
     struct packet_fds cgroup_entrances;
-    int stream;   /* init's end of the guest stream */
+    int stream;  /* init's end of the guest stream */
+    int storage; /* see struct overlay_plan */
+    bool throw_away;
     int go_ahead; /* yields one byte once the user namespace is mapped */
     int template; /* its socket for fork orders, or -1 */
     bool rehearse;

@@ -3,12 +3,17 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/kernel.h"
+
+/* A process may fork just before it stops. */
+#define MAX_STOPPING_ROUNDS 50
 
 static uint64_t cpu_ticks(int process)
 {
@@ -45,12 +50,17 @@ static uint64_t memory_kb(int process, bool exact)
     return total;
 }
 
+static int open_processes(pid_t init)
+{
+    char path[48];
+    (void)snprintf(path, sizeof path, "/proc/%d/root/proc", init);
+    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
 static struct census count(pid_t init, bool exact)
 {
     struct census census = {0};
-    char path[48];
-    (void)snprintf(path, sizeof path, "/proc/%d/root/proc", init);
-    DIR *processes = opendir(path);
+    DIR *processes = fdopendir(open_processes(init));
     for (struct dirent *entry; processes && (entry = readdir(processes));) {
         if (!isdigit((unsigned char)entry->d_name[0]))
             continue;
@@ -71,4 +81,41 @@ struct census census_take(pid_t init, uint64_t exact_above_kb)
 {
     struct census census = count(init, false);
     return census.memory_kb > exact_above_kb ? count(init, true) : census;
+}
+
+static int is_guest_process(const struct dirent *entry)
+{
+    return isdigit((unsigned char)entry->d_name[0]) && strcmp(entry->d_name, "1") != 0;
+}
+
+/* Returns how many were not yet stopped or dead. */
+static unsigned signal_all(pid_t init, int signal)
+{
+    AUTO(fd_drop) int processes = open_processes(init);
+    struct dirent **entries = NULL;
+    int total = scandirat(processes, ".", &entries, is_guest_process, versionsort);
+    unsigned awake = 0;
+    for (int i = 0; i < total; i++) {
+        struct dirent *entry = entries[signal == SIGSTOP ? i : total - 1 - i];
+        AUTO(fd_drop)
+        int process = openat(processes, entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        char text[1024];
+        const char *name_end = strrchr(file_peek(process, "stat", text, sizeof text).data, ')');
+        awake += name_end && name_end[1] && !strchr("TZX", name_end[2]);
+        (void)syscall(SYS_pidfd_send_signal, process, signal, NULL, 0);
+        free(entry);
+    }
+    free(entries);
+    return awake;
+}
+
+void census_stop_all(pid_t init)
+{
+    for (int round = 0; round < MAX_STOPPING_ROUNDS && signal_all(init, SIGSTOP) > 0; round++)
+        (void)usleep(200);
+}
+
+void census_continue_all(pid_t init)
+{
+    (void)signal_all(init, SIGCONT);
 }

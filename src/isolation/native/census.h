@@ -1,4 +1,5 @@
-/* Measures a sandbox by walking its own /proc, for hosts whose cgroups cannot. */
+/* What is done to a sandbox by walking its own /proc: measuring it without cgroups, and pausing it.
+ */
 #pragma once
 
 #include <sys/types.h>
@@ -13,3 +14,10 @@ struct census {
 
 /* Memory shared with a template is apportioned exactly only above exact_above_kb: that is slow. */
 struct census census_take(pid_t init, uint64_t exact_above_kb);
+
+/*
+ * All but init, by signal. Parents stop first and continue last, so that no shell sees its job
+ * stop. A guest that means to can wake itself with a timer.
+ */
+void census_stop_all(pid_t init);
+void census_continue_all(pid_t init);

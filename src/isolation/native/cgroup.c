@@ -94,10 +94,13 @@ static uint64_t read_counter(const struct cgroup_tree *tree, enum controller con
 void cgroup_measure(const struct cgroup_tree *tree, const char *name, struct sandbox_usage *usage)
 {
     bool v1 = tree->version == 1;
+    uint64_t now = read_counter(tree, CONTROLLER_MEMORY, name,
+                                v1 ? "memory.usage_in_bytes" : "memory.current", "");
+    /* memory.peak came with Linux 5.19. */
     uint64_t peak = read_counter(tree, CONTROLLER_MEMORY, name,
-                                 v1 ? "memory.max_usage_in_bytes" : "memory.peak", "");
-    if (peak == 0) /* memory.peak came with Linux 5.19 */
-        peak = read_counter(tree, CONTROLLER_MEMORY, name, "memory.current", "");
+                                 v1 ? "memory.max_usage_in_bytes" : "memory.peak", "")
+                        ?: now;
+    usage->memory_kb = now / KIB;
     if (peak / KIB > usage->peak_memory_kb)
         usage->peak_memory_kb = peak / KIB;
     usage->out_of_memory =

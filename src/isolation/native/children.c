@@ -64,7 +64,11 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
         lockdown_become_guest(&plan->confinement, err) < 0)
         return error_result(err);
     if (plan->confinement.as_root)
-        return overlay_enter(options, plan->confinement.shape.disk_mb, err);
+        return overlay_enter(options,
+                             (struct overlay_plan){.shape = plan->confinement.shape,
+                                                   .storage = plan->storage,
+                                                   .throw_away = plan->throw_away},
+                             err);
     if (mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
         return error_result(err);
     return mounts_add_kernel_views(err);

@@ -164,6 +164,12 @@ int id_range_map(pid_t pid, unsigned inside_id, struct id_range range, struct er
     return write_maps(pid, map, map, range.count == 1, err);
 }
 
+int host_ids_give_to_root_guest(const struct host_ids *ids, int folder)
+{
+    uid_t guest = ids->uid + ids->root_ids.first;
+    return ids->count > 1 ? fchownat(folder, "", guest, guest, AT_EMPTY_PATH) : 0;
+}
+
 uid_t host_ids_server(void)
 {
     struct host_ids ids;

@@ -36,6 +36,9 @@ int host_ids_map_again(pid_t pid, const struct host_ids *ids, struct error *err)
 /* Likewise from within: maps a sandbox's ids, from inside_id on. */
 int id_range_map(pid_t pid, unsigned inside_id, struct id_range range, struct error *err);
 
+/* The server makes the store's folders, but under root cannot give them away. Sets errno. */
+int host_ids_give_to_root_guest(const struct host_ids *ids, int folder);
+
 /* What the server becomes under root, or else -1. */
 uid_t host_ids_server(void);
 /* Turns the calling process into that user, for good. */

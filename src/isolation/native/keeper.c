@@ -1,8 +1,9 @@
 /*
- * The keeper is the only process that keeps the operator's credentials. Its whole input is one
- * message, "start a builder for this realm on this socket", so the server can give up root and
- * still get new builders. It outlives a killed server just long enough to clean up.
+ * The keeper is the only process that keeps the operator's credentials. Its whole input is two
+ * messages, "start a builder for this realm" and "fetch this sandbox's folders", so the server can
+ * give up root and still have both done. It outlives a killed server just long enough to clean up.
  */
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,7 +16,9 @@
 
 #include "base/fd.h"
 #include "guest/protocol.h"
+#include "isolation/native/quota.h"
 #include "isolation/native/realm_start.h"
+#include "isolation/native/storage.h"
 
 /* A closed realm's builder may still be dying while its successor starts. */
 #define MAX_BUILDERS (4 * MAX_REALMS)
@@ -115,16 +118,24 @@ static bool take_order(struct keeper *keeper)
 {
     static struct {
         struct order order;
-        char realm[MAX_COMMAND_SIZE];
+        char options[MAX_COMMAND_SIZE + 1];
     } message;
     AUTO(packet_fds_drop) struct packet_fds fds = {0};
-    ssize_t size = packet_receive(CONTROL_FD, &message, sizeof message, &fds);
-    if (size < (ssize_t)sizeof message.order || message.order.type != ORDER_START || fds.count != 1)
+    ssize_t size =
+        packet_receive(CONTROL_FD, &message, sizeof message.order + MAX_COMMAND_SIZE, &fds);
+    if (size < (ssize_t)sizeof message.order || message.order.type > ORDER_FETCH || fds.count != 1)
         return false;
-    struct span realm = {message.realm, (size_t)size - sizeof message.order};
+    struct buffer options = {.data = message.options, .size = (size_t)size - sizeof message.order};
+    options.data[options.size] = '\0';
     struct error err = keeper->fault;
-    if (err.code != 0 || start_builder(keeper, realm, fds.fd[0], &err) < 0)
+    if (message.order.type == ORDER_FETCH && err.code == 0) {
+        char **words = buffer_entries(&options);
+        storage_fetch(keeper->options, &keeper->ids, words,
+                      keeper->traits.has_disk_quotas ? message.order.shape.disk_mb : 0, fds.fd[0]);
+        free(words);
+    } else if (err.code != 0 || start_builder(keeper, buffer_span(&options), fds.fd[0], &err) < 0) {
         notify_failure(fds.fd[0], &err);
+    }
     return true;
 }
 
@@ -135,6 +146,9 @@ static int survey_host(struct keeper *keeper, struct error *err)
         root_plan_programs(keeper->options, &keeper->programs, err) < 0)
         return error_result(err);
     traits->private_uids = keeper->ids.count > 1;
+    AUTO(fd_drop) int data_dir = open(keeper->options->data_dir, O_PATH | O_CLOEXEC);
+    AUTO(fd_drop) int store = openat(data_dir, STORE_FOLDER, O_RDONLY | O_CLOEXEC);
+    traits->has_disk_quotas = traits->private_uids && quota_is_enforced(store);
 
     enum cgroup_policy policy = keeper->options->cgroups;
     int opened = policy == CGROUPS_OFF

@@ -53,7 +53,7 @@ static void receive(evutil_socket_t fd, UNUSED short what, void *context)
     /* This process has no room for the descriptor, which is no fault of the builder's. */
     if (size < 0 && errno == EMSGSIZE)
         size = sizeof notice;
-    if (size == sizeof notice) {
+    if (size == sizeof notice && link->events.notice) {
         link->events.notice(link->events.context, &notice, &fds.fd[0]);
     } else if (size >= 0 || (errno != EAGAIN && errno != ECONNRESET)) {
         /* ECONNRESET only says that orders went unread; the builder's last words come after it. */

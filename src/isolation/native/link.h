@@ -1,4 +1,5 @@
-/* The server's end of the builder's socket. Sending never blocks: what does not fit is queued. */
+/* The server's end of a builder's socket, or the keeper's. Sending never blocks: what does not fit
+ * is queued. */
 #pragma once
 
 #include "base/packet.h"
@@ -7,7 +8,8 @@
 struct link;
 
 struct link_events {
-    /* May not free the link. fd is -1, or a descriptor that it may take. */
+    /* NULL for the keeper, which says nothing. May not free the link. fd is -1, or a descriptor
+     * that it may take. */
     void (*notice)(void *context, const struct notice *notice, int *fd);
     /* May free the link. */
     void (*closed)(void *context);

@@ -117,6 +117,9 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         /* Zero would still let the kernel pipe a dump to the host's crash reporter; one does not.
          */
         {.resource = RLIMIT_CORE, .value = 1},
+        /* Where the limit on a disk is only polled, at least no single file can jump it. */
+        {.resource = RLIMIT_FSIZE,
+         .value = confinement->on_disk ? shape->disk_mb * MIB : RLIM_INFINITY},
         {.resource = RLIMIT_SIGPENDING, .value = 256},
         {.resource = RLIMIT_MEMLOCK, .value = 64 * KIB},
         {.resource = RLIMIT_MSGQUEUE, .value = 0},

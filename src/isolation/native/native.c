@@ -59,19 +59,60 @@ static void on_builder_gone(void *context)
     realm->events.down(realm->events.context, &realm->failure, !realm->was_ever_up);
 }
 
-static int start_builder(struct realm *realm, struct error *err)
+/* Returns our end of the socket that goes with the order. */
+static int ask_keeper(struct isolation *isolation, struct order order, struct span options,
+                      struct error *err)
 {
     int pair[2];
+    if (!isolation->keeper_link)
+        return error_set(err, EPIPE, "cannot reach the keeper");
+    if (options.size > MAX_COMMAND_SIZE)
+        return error_set(err, E2BIG, "too many folders are named");
     if (packet_pair(pair) < 0)
-        return error_errno(err, "create the builder's socket");
-    AUTO(fd_drop) int ours = pair[0];
-    AUTO(packet_fds_drop) struct packet_fds theirs = {.fd = {pair[1]}, .count = 1};
-    if (packet_send(realm->isolation->keeper_socket, realm->order.data, realm->order.size,
-                    &theirs) < 0)
-        return error_errno(err, "reach the keeper");
+        return error_errno(err, "create a socket for the keeper");
+    link_send(isolation->keeper_link, &order, options,
+              (struct packet_fds){.fd = {pair[1]}, .count = 1});
+    return pair[0];
+}
+
+int native_fetch_storage(struct isolation *isolation, const struct sandbox_storage *storage,
+                         unsigned quota_mb, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer options = {0};
+    add_option(&options, OPTION_DISK, storage->disk);
+    add_repeated(&options, OPTION_LAYER, storage->layers);
+    add_repeated(&options, OPTION_MOUNT, storage->mounts);
+    return ask_keeper(isolation, (struct order){.type = ORDER_FETCH, .shape.disk_mb = quota_mb},
+                      buffer_span(&options), err);
+}
+
+static int disk_measure(struct realm *realm, const char *disk, struct error *err)
+{
+    int report[2];
+    if (!realm->up)
+        return error_set(err, EAGAIN, "the builder is not running");
+    AUTO(fd_drop)
+    int storage =
+        native_fetch_storage(realm->isolation, &(struct sandbox_storage){.disk = disk}, 0, err);
+    if (storage < 0)
+        return storage;
+    if (packet_pair(report) < 0)
+        return error_errno(err, "create a socket");
+    (void)fd_set_nonblocking(report[0]);
+    link_send(realm->builder, &(struct order){.type = ORDER_MEASURE_DISK}, (struct span){0},
+              (struct packet_fds){.fd = {report[1], fd_take(&storage)}, .count = 2});
+    return report[0];
+}
+
+static int start_builder(struct realm *realm, struct error *err)
+{
+    int socket = ask_keeper(realm->isolation, (struct order){.type = ORDER_START},
+                            buffer_span(&realm->options), err);
+    if (socket < 0)
+        return socket;
     (void)error_set(&realm->failure, ESRCH, "the builder stopped");
     realm->builder = link_new(
-        realm->isolation->loop, fd_take(&ours),
+        realm->isolation->loop, socket,
         (struct link_events){.notice = on_notice, .closed = on_builder_gone, .context = realm});
     return 0;
 }
@@ -88,7 +129,7 @@ static void realm_close(struct realm *realm)
 {
     forget_builder(realm);
     event_free(realm->restart);
-    buffer_drop(&realm->order);
+    buffer_drop(&realm->options);
     realm->isolation->realm_count--;
     free(realm);
 }
@@ -103,17 +144,15 @@ static int realm_open(struct isolation *isolation, const struct realm_spec *spec
     *realm = (struct realm){.isolation = isolation, .events = events};
     realm->restart = evtimer_new(isolation->loop, on_restart, realm);
     isolation->realm_count++;
-    buffer_add(&realm->order, &(struct order){.type = ORDER_START}, sizeof(struct order));
-    add_repeated(&realm->order, OPTION_LAYER, spec->layers);
-    add_repeated(&realm->order, OPTION_HOST_PATH, spec->host_paths);
-    add_repeated(&realm->order, OPTION_FOLDER, spec->folders);
-    add_repeated(&realm->order, OPTION_WRITABLE_FOLDER, spec->writable_folders);
-    add_repeated(&realm->order, OPTION_NODE_MODULES, spec->node_modules);
+
+    add_repeated(&realm->options, OPTION_LAYER, spec->layers);
+    add_repeated(&realm->options, OPTION_HOST_PATH, spec->host_paths);
+    add_repeated(&realm->options, OPTION_FOLDER, spec->folders);
+    add_repeated(&realm->options, OPTION_WRITABLE_FOLDER, spec->writable_folders);
+    add_repeated(&realm->options, OPTION_NODE_MODULES, spec->node_modules);
     if (spec->root_guests)
-        add_option(&realm->order, OPTION_ROOT_GUESTS, "yes");
-    if ((realm->order.size > MAX_COMMAND_SIZE
-             ? error_set(err, E2BIG, "the environment names too many folders")
-             : start_builder(realm, err)) < 0) {
+        add_option(&realm->options, OPTION_ROOT_GUESTS, "yes");
+    if (start_builder(realm, err) < 0) {
         realm_close(realm);
         return error_result(err);
     }
@@ -132,6 +171,13 @@ static void write_keeper_command(const struct isolation_config *config, struct b
     buffer_printf(words, OPTION_CPU_PERCENT "%c%.0f%c", 0, config->cpus * 100, 0);
     add_repeated(words, OPTION_GRANT, config->host_paths);
     add_repeated(words, OPTION_CA_FILE, config->ca_files);
+    add_repeated(words, OPTION_MOUNTABLE, config->mountable);
+}
+
+static void on_keeper_gone(void *context)
+{
+    struct isolation *isolation = context;
+    link_drop(&isolation->keeper_link);
 }
 
 static int spawn_keeper(struct isolation *isolation, const struct isolation_config *config,
@@ -142,8 +188,9 @@ static int spawn_keeper(struct isolation *isolation, const struct isolation_conf
     int pair[2];
     if (packet_pair(pair) < 0)
         return error_errno(err, "create the keeper's socket");
-    isolation->keeper_socket = pair[0];
-    (void)fd_set_nonblocking(pair[0]);
+    isolation->keeper_link =
+        link_new(isolation->loop, pair[0],
+                 (struct link_events){.closed = on_keeper_gone, .context = isolation});
     AUTO(fd_drop) int theirs = pair[1];
     if (access(words.data, X_OK) < 0)
         return error_errno(err, "Hutch is not wholly built or installed: %s", words.data);
@@ -161,7 +208,7 @@ static int spawn_keeper(struct isolation *isolation, const struct isolation_conf
 
 static void native_close(struct isolation *isolation)
 {
-    fd_drop(&isolation->keeper_socket);
+    link_drop(&isolation->keeper_link);
     if (isolation->keeper > 0)
         (void)TEMP_FAILURE_RETRY(waitpid(isolation->keeper, NULL, 0));
     free(isolation);
@@ -172,7 +219,7 @@ static int native_open(struct event_base *loop, const struct isolation_config *c
 {
     struct isolation *isolation = NEW(struct isolation);
     isolation->loop = loop;
-    isolation->keeper_socket = -1;
+
     if (spawn_keeper(isolation, config, err) < 0) {
         native_close(isolation);
         return error_result(err);
@@ -196,4 +243,7 @@ const struct isolation_class native_isolation = {
     .sandbox_open_socket = native_sandbox_open_socket,
     .sandbox_cancel_socket = native_sandbox_cancel_socket,
     .sandbox_release = native_sandbox_release,
+    .sandbox_end = native_sandbox_end,
+    .sandbox_pause = native_sandbox_pause,
+    .disk_measure = disk_measure,
 };

@@ -6,7 +6,7 @@
 struct isolation {
     struct event_base *loop;
     pid_t keeper;
-    int keeper_socket;
+    struct link *keeper_link; /* NULL once the keeper is gone */
     unsigned realm_count;
     uint32_t last_ticket;
     struct sandbox *sandboxes[MAX_SANDBOXES]; /* of all realms, since a slot picks a host uid */
@@ -15,14 +15,18 @@ struct isolation {
 struct realm {
     struct isolation *isolation;
     struct realm_events events;
-    struct buffer order;  /* for the keeper, whenever a builder is needed */
-    struct link *builder; /* NULL while there is none */
+    struct buffer options; /* for the keeper, whenever a builder is needed */
+    struct link *builder;  /* NULL while there is none */
     struct event *restart;
     bool was_ever_up;
     bool up;
     struct error failure; /* the builder's last words */
     struct template *templates[MAX_TEMPLATES];
 };
+
+/* Has the keeper fetch the storage, and returns the socket on which it will arrive. */
+int native_fetch_storage(struct isolation *isolation, const struct sandbox_storage *storage,
+                         unsigned quota_mb, struct error *err);
 
 int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
                           struct sandbox **out, int *stream, struct error *err);
@@ -31,6 +35,8 @@ struct socket_order *native_sandbox_open_socket(struct sandbox *sandbox, struct 
                                                 socket_opened *done, void *context);
 void native_sandbox_cancel_socket(struct socket_order *order);
 void native_sandbox_release(struct sandbox *sandbox);
+void native_sandbox_end(struct sandbox *sandbox, void (*ended)(void *context), void *context);
+void native_sandbox_pause(struct sandbox *sandbox, bool paused);
 /* A notice about one of the realm's sandboxes. */
 void native_sandbox_hear(struct realm *realm, const struct notice *notice, int *fd);
 /* Once the realm's builder is gone. */

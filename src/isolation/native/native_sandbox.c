@@ -1,4 +1,5 @@
 /* The server's record of each sandbox, and its orders to the builder about them. */
+#include <event2/event.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -15,9 +16,13 @@ struct socket_order {
 };
 
 struct sandbox {
-    struct realm *realm; /* NULL once its builder is gone */
+    struct event_base *loop;
+    struct realm *realm; /* NULL once its slot is free, or its builder is gone */
     uint32_t slot;
+    bool destroyed; /* the order has been sent */
     bool released;
+    struct event *ended; /* fires once the slot is free, for an owner who wants to know */
+    void (*on_ended)(void *context);
     uint32_t measuring_ticket;
     sandbox_measured *measured;
     void *context;
@@ -27,8 +32,9 @@ struct sandbox {
 /* Returns the ticket that the answer will carry. */
 static uint32_t send_about(struct sandbox *sandbox, struct order order)
 {
-    if (!sandbox->realm)
+    if (!sandbox->realm || sandbox->destroyed)
         return 0;
+    sandbox->destroyed = order.type == ORDER_DESTROY;
     order.slot = sandbox->slot;
     order.ticket = ++sandbox->realm->isolation->last_ticket;
     link_send(sandbox->realm->builder, &order, (struct span){0}, (struct packet_fds){0});
@@ -46,21 +52,29 @@ int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
         return error_set(err, EAGAIN, "the builder is not running");
     if (slot == MAX_SANDBOXES)
         return error_set(err, EAGAIN, "all %d sandbox slots are taken", MAX_SANDBOXES);
+    AUTO(fd_drop)
+    int storage = spec->storage.disk ? native_fetch_storage(realm->isolation, &spec->storage,
+                                                            spec->shape.disk_mb, err)
+                                     : -1;
+    if (spec->storage.disk && storage < 0)
+        return storage;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "create a sandbox's socket");
     (void)fd_set_nonblocking(pair[0]);
 
     *out = sandboxes[slot] = NEW(struct sandbox);
-    **out = (struct sandbox){.realm = realm, .slot = slot};
+    **out = (struct sandbox){.loop = realm->isolation->loop, .realm = realm, .slot = slot};
     struct order order = {.type = ORDER_BUILD,
                           .slot = slot,
                           .template_slot = native_template_slot(spec->template),
                           .rehearse = spec->rehearse,
                           .as_root = spec->as_root,
+                          .throw_away = spec->storage.throw_away,
                           .shape = spec->shape};
     link_send(realm->builder, &order, (struct span){0},
-              (struct packet_fds){.fd = {pair[1]}, .count = 1});
+              (struct packet_fds){.fd = {pair[1], fd_take(&storage)},
+                                  .count = spec->storage.disk ? 2 : 1});
     *stream = pair[0];
     return 0;
 }
@@ -95,11 +109,47 @@ void native_sandbox_release(struct sandbox *sandbox)
         next = LIST_NEXT(order, entry);
         free(order);
     }
+    if (sandbox->ended)
+        event_free(sandbox->ended);
+    sandbox->ended = NULL;
     sandbox->released = true;
     if (sandbox->realm)
         (void)send_about(sandbox, (struct order){.type = ORDER_DESTROY});
     else
         free(sandbox);
+}
+
+static void on_ended(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    const struct sandbox *sandbox = context;
+    sandbox->on_ended(sandbox->context);
+}
+
+void native_sandbox_end(struct sandbox *sandbox, void (*ended)(void *context), void *context)
+{
+    sandbox->measured = NULL;
+    sandbox->on_ended = ended;
+    sandbox->context = context;
+    sandbox->ended = event_new(sandbox->loop, -1, 0, on_ended, sandbox);
+    if (sandbox->realm)
+        (void)send_about(sandbox, (struct order){.type = ORDER_DESTROY});
+    else
+        event_active(sandbox->ended, 0, 0);
+}
+
+void native_sandbox_pause(struct sandbox *sandbox, bool paused)
+{
+    (void)send_about(sandbox, (struct order){.type = paused ? ORDER_PAUSE : ORDER_RESUME});
+}
+
+static void free_slot(struct sandbox *sandbox)
+{
+    sandbox->realm->isolation->sandboxes[sandbox->slot] = NULL;
+    sandbox->realm = NULL;
+    if (sandbox->released)
+        free(sandbox);
+    else if (sandbox->ended)
+        event_active(sandbox->ended, 0, 0);
 }
 
 static void deliver_socket(struct sandbox *sandbox, const struct notice *notice, int *fd)
@@ -122,9 +172,8 @@ void native_sandbox_hear(struct realm *realm, const struct notice *notice, int *
     struct sandbox *sandbox = notice->slot < MAX_SANDBOXES ? sandboxes[notice->slot] : NULL;
     if (!sandbox || sandbox->realm != realm)
         return;
-    if (sandbox->released && notice->type == NOTICE_FREED) {
-        sandboxes[notice->slot] = NULL;
-        free(sandbox);
+    if (sandbox->destroyed && notice->type == NOTICE_FREED) {
+        free_slot(sandbox);
     } else if (!sandbox->released && notice->type == NOTICE_SOCKET) {
         deliver_socket(sandbox, notice, fd);
     } else if (!sandbox->released && notice->type == NOTICE_USAGE && sandbox->measured &&
@@ -139,11 +188,7 @@ void native_sandbox_forget_all(struct realm *realm)
 {
     for (size_t slot = 0; slot < MAX_SANDBOXES; slot++) {
         struct sandbox *sandbox = realm->isolation->sandboxes[slot];
-        if (!sandbox || sandbox->realm != realm)
-            continue;
-        realm->isolation->sandboxes[slot] = NULL;
-        sandbox->realm = NULL;
-        if (sandbox->released)
-            free(sandbox);
+        if (sandbox && sandbox->realm == realm)
+            free_slot(sandbox);
     }
 }

@@ -30,7 +30,11 @@
 
 enum order_type {
     ORDER_START, /* to the keeper; carries the builder's socket, and the realm's options follow */
-    ORDER_BUILD, /* carries init's end of the guest stream */
+    ORDER_FETCH, /* to the keeper; carries a socket for the tree of storage.h, and options follow */
+    ORDER_BUILD, /* carries init's end of the guest stream, and maybe that socket's other end */
+    ORDER_MEASURE_DISK, /* carries a socket for the answer, and that other end */
+    ORDER_PAUSE,
+    ORDER_RESUME,
     ORDER_MEASURE,
     ORDER_DESTROY,
     ORDER_OPEN_SOCKET,
@@ -49,6 +53,7 @@ struct order {
     uint32_t ticket; /* echoed in the answer */
     uint32_t rehearse;
     uint32_t as_root;
+    uint32_t throw_away;
     uint32_t arguments_size;
     struct sandbox_shape shape;
     struct socket_spec socket;
@@ -78,6 +83,7 @@ struct confinement {
     struct sandbox_shape shape;
     bool hard_limits; /* cgroups are in force */
     bool as_root;
+    bool on_disk;
     bool single_uid; /* so that a root guest has nobody to give a file to */
     int landlock_abi;
 };
@@ -93,6 +99,7 @@ struct fork_order {
 #define OPTION_DATA_DIR "--data-dir"
 #define OPTION_GRANT "--grant"
 #define OPTION_CA_FILE "--ca-file"
+#define OPTION_MOUNTABLE "--mountable"
 #define OPTION_USER "--user"
 #define OPTION_CGROUPS "--cgroups"
 #define OPTION_CPU_PERCENT "--cpu-percent"
@@ -104,3 +111,7 @@ struct fork_order {
 #define OPTION_WRITABLE_FOLDER "--writable-folder"
 #define OPTION_NODE_MODULES "--node-modules"
 #define OPTION_ROOT_GUESTS "--root-guests"
+
+/* A sandbox's storage, with OPTION_LAYER. */
+#define OPTION_DISK "--disk"
+#define OPTION_MOUNT "--mount"

@@ -1,43 +1,75 @@
 #include "isolation/native/overlay.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
 #include "base/kernel.h"
+#include "base/memory.h"
+#include "guest/protocol.h"
 #include "isolation/native/mounts.h"
+#include "isolation/native/storage.h"
 
-#define UPPER SCRATCH_FOLDER "/upper"
-#define WORK SCRATCH_FOLDER "/work"
 #define SHARED_MEMORY SCRATCH_FOLDER "/shm"
 #define NEW_ROOT SCRATCH_FOLDER "/root"
 
-static int make_scratch(unsigned size_mb, struct error *err)
+static const char *home_of_layer(struct overlay_plan plan)
 {
-    static const char *const folders[] = {UPPER, WORK, SHARED_MEMORY, NEW_ROOT};
-    if (mount_limited_memory(SCRATCH_FOLDER, size_mb, err) < 0)
-        return error_result(err);
-    for (size_t i = 0; i < COUNT(folders); i++)
-        if (mkdir(folders[i], 0755) < 0)
-            return error_errno(err, "make the folder %s", folders[i]);
-    return chmod(SHARED_MEMORY, 01777) < 0 ? error_errno(err, "open up /dev/shm") : 0;
+    return plan.storage < 0 ? SCRATCH_FOLDER : STORAGE_FOLDER "/" STORAGE_DISK;
 }
 
-static int mount_layers(const struct builder_options *options, struct error *err)
+static int make_folders(struct overlay_plan plan, struct error *err)
 {
-    AUTO(buffer_drop) struct buffer settings = {0};
-    unsigned count = 0;
-    for (char **cursor = options->words; builder_options_next(&cursor, OPTION_LAYER);)
-        count++;
-    buffer_add_text(&settings, "userxattr,upperdir=" UPPER ",workdir=" WORK ",lowerdir=" TOP_LAYER);
-    while (count > 0)
-        buffer_printf(&settings, ":%u", --count);
-    if (mount("root", NEW_ROOT, "overlay", MS_NOSUID | MS_NODEV, settings.data) < 0)
-        return error_errno(err, "mount the sandbox's own layer with overlayfs");
+    if (mount_limited_memory(SCRATCH_FOLDER,
+                             plan.storage < 0 ? plan.shape.disk_mb : plan.shape.memory_mb, err) < 0)
+        return error_result(err);
+    if (mkdir(NEW_ROOT, 0755) < 0 || mkdir(SHARED_MEMORY, 0) < 0 || chmod(SHARED_MEMORY, 01777) < 0)
+        return error_errno(err, "make the sandbox's folders");
+    AUTO(fd_drop) int tree = plan.storage < 0 ? -1 : storage_receive(plan.storage, err);
+    if (plan.storage >= 0 && (tree < 0 || mount_attach(tree, STORAGE_FOLDER, err) < 0))
+        return error_result(err);
+    /* A disk that has been used has these already. Its guest has seen only what is in the first. */
+    AUTO(fd_drop) int home = open(home_of_layer(plan), O_PATH | O_CLOEXEC);
+    if ((mkdirat(home, DISK_FILES, 0755) < 0 && errno != EEXIST) ||
+        (mkdirat(home, "work", 0755) < 0 && errno != EEXIST))
+        return error_errno(err, "make the sandbox's own layer");
+    /* A whiteout, only for tidiness. */
+    (void)mknodat(home, DISK_FILES LAYERS_FOLDER, S_IFCHR, 0);
     return 0;
 }
 
+static bool has_snapshot_layer(unsigned index)
+{
+    AUTO(string_drop) char *path = string_format(STORAGE_FOLDER "/" STORAGE_LAYER, index);
+    return access(path, F_OK) == 0;
+}
+
+static int mount_layers(const struct builder_options *options, struct overlay_plan plan,
+                        struct error *err)
+{
+    AUTO(buffer_drop) struct buffer settings = {0};
+    const char *home = home_of_layer(plan);
+    buffer_printf(&settings, "%suserxattr,upperdir=%s/" DISK_FILES ",workdir=%s/work,lowerdir=",
+                  plan.storage >= 0 && plan.throw_away ? "volatile," : "", home, home);
+    unsigned count = 0;
+    while (has_snapshot_layer(count))
+        count++;
+    while (count > 0)
+        buffer_printf(&settings, STORAGE_FOLDER "/" STORAGE_LAYER ":", --count);
+    buffer_add_text(&settings, TOP_LAYER);
+    for (char **cursor = options->words; builder_options_next(&cursor, OPTION_LAYER);)
+        count++;
+    while (count > 0)
+        buffer_printf(&settings, ":%u", --count);
+    if (mount("root", NEW_ROOT, "overlay", MS_NOSUID | MS_NODEV, settings.data) < 0)
+        return error_errno(err, "mount the sandbox's own layer with overlayfs%s",
+                           plan.storage < 0 ? "" : ", which needs the data folder on a local disk");
+    return 0;
+}
+
+/* A guest may have had these layers before, so no link in them is followed. */
 static int bind_into(int root, const char *source, const char *path, struct error *err)
 {
     AUTO(fd_drop) int tree = mount_copy(source, MOUNT_AS_IT_IS);
@@ -59,11 +91,46 @@ static int repeat_mounts(int root, struct error *err)
     return bind_into(root, SHARED_MEMORY, "/dev/shm", err);
 }
 
-int overlay_enter(const struct builder_options *options, unsigned size_mb, struct error *err)
+struct host_folders {
+    struct buffer targets;
+    int trees[MAX_HOST_MOUNTS];
+    unsigned count;
+};
+
+static int take_host_folders(struct host_folders *folders, struct error *err)
 {
+    if (file_read(AT_FDCWD, STORAGE_FOLDER "/" STORAGE_TARGETS, MIB, &folders->targets, err) < 0)
+        return error_result(err);
+    struct span targets = buffer_span(&folders->targets);
+    for (struct span target;
+         folders->count < MAX_HOST_MOUNTS && span_split(&targets, '\0', &target);) {
+        AUTO(string_drop)
+        char *path = string_format(STORAGE_FOLDER "/" STORAGE_MOUNT, folders->count);
+        if ((folders->trees[folders->count++] = mount_copy(path, MOUNT_AS_IT_IS)) < 0)
+            return error_errno(err, "take the folder for %s", target.data);
+    }
+    return 0;
+}
+
+/* Only once the old root is gone, so that wherever these paths lead is within the sandbox. */
+static int place_host_folders(const struct host_folders *folders, struct error *err)
+{
+    struct span targets = buffer_span(&folders->targets);
+    struct span target;
+    for (unsigned i = 0; i < folders->count && span_split(&targets, '\0', &target); i++)
+        if (mount_attach(folders->trees[i], target.data, err) < 0)
+            return error_result(err);
+    return 0;
+}
+
+int overlay_enter(const struct builder_options *options, struct overlay_plan plan,
+                  struct error *err)
+{
+    static struct host_folders folders;
     if (chdir(LAYERS_FOLDER) < 0)
         return error_errno(err, "enter " LAYERS_FOLDER);
-    if (make_scratch(size_mb, err) < 0 || mount_layers(options, err) < 0)
+    if (make_folders(plan, err) < 0 || mount_layers(options, plan, err) < 0 ||
+        (plan.storage >= 0 && take_host_folders(&folders, err) < 0))
         return error_result(err);
     AUTO(fd_drop) int root = open(NEW_ROOT, O_PATH | O_CLOEXEC);
     AUTO(fd_drop) int proc = file_open_beneath(root, "proc", O_PATH | O_DIRECTORY);
@@ -76,6 +143,13 @@ int overlay_enter(const struct builder_options *options, unsigned size_mb, struc
     /* The kernel mounts a new /proc only while the old one is still there. */
     if (mounts_add_kernel_views(err) < 0)
         return error_result(err);
-    return umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ? error_errno(err, "leave the old root")
-                                                          : 0;
+    if (umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return error_errno(err, "leave the old root");
+    /* An earlier guest may have removed it, or put something else there. */
+    struct stat workspace;
+    if (stat(GUEST_WORKSPACE, &workspace) < 0 || !S_ISDIR(workspace.st_mode)) {
+        (void)rename(GUEST_WORKSPACE, GUEST_WORKSPACE ".old");
+        (void)mkdir(GUEST_WORKSPACE, 0755);
+    }
+    return place_host_folders(&folders, err);
 }

@@ -11,7 +11,15 @@
 #define LAYERS_FOLDER "/.layers"
 #define TOP_LAYER "top"
 #define SCRATCH_FOLDER "scratch"
+#define STORAGE_FOLDER "storage"
 #define MOUNT_LIST "mounts" /* the paths to mount again over the layers, each NUL-terminated */
 
+struct overlay_plan {
+    struct sandbox_shape shape;
+    int storage;     /* the socket on which its disk arrives, or -1 to keep its layer in memory */
+    bool throw_away; /* so that nothing on that disk need ever be synced */
+};
+
 /* Makes that root, with its /proc and /dev, and pivots into it. */
-int overlay_enter(const struct builder_options *options, unsigned size_mb, struct error *err);
+int overlay_enter(const struct builder_options *options, struct overlay_plan plan,
+                  struct error *err);

@@ -83,6 +83,7 @@ static int build_and_hand_over(const struct realm_plan *plan, pid_t *builder, st
         return error_errno(err, "become the builder's user");
     if (root_build(plan->options, &root, brief.root_ids.first, err) < 0)
         return error_result(err);
+    brief.traits.has_memory_xattrs = root_has_user_xattrs();
     /* After the change of uid, the child's files in /proc would otherwise be closed to us. */
     *builder = prctl(PR_SET_DUMPABLE, 1) < 0
                    ? -1
@@ -113,17 +114,13 @@ static _Noreturn void pass_through(struct realm_plan *plan, int keeper)
     _exit(EXIT_SUCCESS);
 }
 
-/* The server makes these folders, but under root it cannot give them to the guest that fills them.
- */
 static int give_away_folders(const struct realm_plan *plan, struct error *err)
 {
     char **cursor = plan->options->words;
-    uid_t guest = plan->ids.uid + plan->ids.root_ids.first;
-    for (const char *pair;
-         plan->ids.count > 1 && (pair = builder_options_next(&cursor, OPTION_WRITABLE_FOLDER));) {
+    for (const char *pair; (pair = builder_options_next(&cursor, OPTION_WRITABLE_FOLDER));) {
         AUTO(string_drop) char *path = span_copy((struct span){pair, strcspn(pair, ":")});
         AUTO(fd_drop) int folder = builder_options_open_in_store(plan->options, path);
-        if (folder < 0 || fchownat(folder, "", guest, guest, AT_EMPTY_PATH) < 0)
+        if (folder < 0 || host_ids_give_to_root_guest(&plan->ids, folder) < 0)
             return error_errno(err, "give %s to the guest", path);
     }
     return 0;

@@ -5,6 +5,7 @@
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "base/fd.h"
 #include "base/kernel.h"
@@ -57,6 +58,7 @@ static int prepare_layers(const struct root_plan *plan, struct error *err)
 {
     AUTO(buffer_drop) struct buffer mounts = {0};
     buffer_add_entry(&mounts, "/dev");
+    buffer_add_entry(&mounts, GUEST_PROGRAMS);
     for (size_t i = 0; i < plan->count; i++)
         if (plan->steps[i].kind == STEP_MOUNT && !path_is_within(plan->steps[i].path, "/dev"))
             buffer_add_entry(&mounts, plan->steps[i].path);
@@ -65,6 +67,7 @@ static int prepare_layers(const struct root_plan *plan, struct error *err)
         return error_errno(err, "take a second view of the root");
     const struct root_step steps[] = {
         {.kind = STEP_FOLDER, .path = LAYERS_FOLDER "/" SCRATCH_FOLDER "/"},
+        {.kind = STEP_FOLDER, .path = LAYERS_FOLDER "/" STORAGE_FOLDER "/"},
         {.kind = STEP_FILE, .path = LAYERS_FOLDER "/" MOUNT_LIST, .content = buffer_span(&mounts)},
         {.kind = STEP_LAYER, .path = LAYERS_FOLDER "/" TOP_LAYER, .tree = top},
     };
@@ -98,6 +101,11 @@ int root_build(const struct builder_options *options, const struct root_plan *pl
     (void)setfsuid(0);
     (void)setfsgid(0);
     return mount_make_read_only(".", err);
+}
+
+bool root_has_user_xattrs(void)
+{
+    return getxattr(BUILDING_SITE, "user.absent", NULL, 0) < 0 && errno == ENODATA;
 }
 
 int root_enter(struct error *err)

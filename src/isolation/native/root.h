@@ -31,5 +31,7 @@ int root_plan_realm(const struct builder_options *options, bool single_uid, stru
 /* Builds the root out of the way, with files that belong to owner. */
 int root_build(const struct builder_options *options, const struct root_plan *plan, unsigned owner,
                struct error *err);
+/* Right after that: whether tmpfs, of which it is made, has them. It does from Linux 6.6. */
+bool root_has_user_xattrs(void);
 /* Pivots into it, from a child user namespace: there the kernel keeps each mount as it was made. */
 int root_enter(struct error *err);
