@@ -31,7 +31,11 @@
 
 enum order_type {
     ORDER_START, /* to the keeper; carries the builder's socket, and the realm's options follow */
-    ORDER_BUILD, /* carries init's end of the guest stream */
+    ORDER_FETCH, /* to the keeper; carries a socket for the tree of storage.h, and options follow */
+    ORDER_BUILD, /* carries init's end of the guest stream, and maybe that socket's other end */
+    ORDER_MEASURE_DISK, /* carries a socket for the answer, and that other end */
+    ORDER_PAUSE,
+    ORDER_RESUME,
     ORDER_MEASURE,
     ORDER_DESTROY,
     ORDER_OPEN_SOCKET,
@@ -51,6 +55,7 @@ struct order {
     uint32_t ticket; /* echoed in the answer */
     uint32_t rehearse;
     uint32_t as_root;
+    uint32_t throw_away;
     uint32_t arguments_size;
     struct sandbox_shape shape;
     struct socket_spec socket;
@@ -80,6 +85,7 @@ struct confinement {
     struct sandbox_shape shape;
     bool hard_limits; /* cgroups are in force */
     bool as_root;
+    bool on_disk;
     bool single_uid; /* so that a root guest has nobody to give a file to */
     int landlock_abi;
 };
@@ -97,6 +103,7 @@ struct fork_order {
 #define OPTION_DATA_DIR "--data-dir"
 #define OPTION_GRANT "--grant"
 #define OPTION_CA_FILE "--ca-file"
+#define OPTION_MOUNTABLE "--mountable"
 #define OPTION_USER "--user"
 #define OPTION_CGROUPS "--cgroups"
 #define OPTION_CPU_PERCENT "--cpu-percent"
@@ -108,3 +115,7 @@ struct fork_order {
 #define OPTION_WRITABLE_FOLDER "--writable-folder"
 #define OPTION_NODE_MODULES "--node-modules"
 #define OPTION_ROOT_GUESTS "--root-guests"
+
+/* A sandbox's storage, with OPTION_LAYER. */
+#define OPTION_DISK "--disk"
+#define OPTION_MOUNT "--mount"
