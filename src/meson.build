@@ -78,6 +78,7 @@ server_sources = file_sources + files(
   'engine/change.c',
   'engine/directory.c',
   'engine/command.c',
+  'engine/disks.c',
   'engine/engine.c',
   'engine/environment.c',
   'engine/environments.c',
@@ -222,6 +223,7 @@ dl = compiler.find_library('dl', required: false)
 
 helper_programs = [
   executable('hutch-init', 'guest/init.c', 'guest/workspace.c', kwargs: static_program),
+  executable('hutch-which', 'guest/which.c', kwargs: static_program),
   executable(
     'hutch-service',
     'guest/service/child.c',
@@ -254,9 +256,12 @@ helper_programs = [
     'isolation/native/network.c',
     'isolation/native/options.c',
     'isolation/native/overlay.c',
+    'isolation/native/quota.c',
     'isolation/native/realm_start.c',
     'isolation/native/root.c',
     'isolation/native/root_plan.c',
+    'isolation/native/storage.c',
+    'isolation/native/storage_usage.c',
     kwargs: static_program,
   ),
   # The exception: it runs only on the host's /usr, and is shown HUTCH_LIBRARY_FOLDER.

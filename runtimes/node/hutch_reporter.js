@@ -138,4 +138,4 @@ function isPackagePresent(message) {
   return folders === null || folders.some((folder) => existsSync(`${folder}/${name}`));
 }
 
-module.exports = { Reporter, RunError };
+module.exports = { describe, Reporter, RunError };

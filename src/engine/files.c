@@ -79,7 +79,7 @@ static void hear_failure(struct file_task *task, struct span payload)
     struct error failure;
     if (text.size > 0)
         memcpy(&code, payload.data, sizeof code);
-    bool full = code == ENOSPC || code == EDQUOT;
+    bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
     /* Only the server may say that the sandbox has gone. */
     (void)error_set(&failure, code <= 0 || code == ESHUTDOWN ? EIO : code, "%.*s%s",
                     (int)(text.size < 420 ? text.size : 420), text.data,

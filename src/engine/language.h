@@ -1,6 +1,9 @@
 #pragma once
 
-#include "base/span.h"
+#include "base/buffer.h"
+
+/* Without it, Node aborts when a context stops a busy timer. */
+#define NODE_CONTEXT_OPTION "--no-force-async-hooks-checks"
 
 enum language { LANGUAGE_PYTHON, LANGUAGE_JAVASCRIPT, LANGUAGE_BASH, LANGUAGE_COUNT };
 
@@ -19,3 +22,6 @@ extern const struct language_traits languages[LANGUAGE_COUNT];
 /* Each gives LANGUAGE_COUNT if there is no such language. */
 enum language language_named(struct span name);
 enum language language_of_file(const char *path);
+
+/* Python and Node accept code saved on Windows; bash has to be helped. */
+void language_add_bash(struct buffer *out, struct span code);

@@ -23,13 +23,20 @@ static bool shadows_module(const char *path, struct span modules)
     return importable && span_list_has(modules, ' ', stem);
 }
 
+bool launch_is_start_up_variable(struct span assignment)
+{
+    for (size_t i = 0; i < COUNT(start_up_variables); i++)
+        if (span_starts_with(assignment, start_up_variables[i]))
+            return true;
+    return false;
+}
+
 bool launch_suits_fork(const struct run_request *request, struct span loaded_modules)
 {
     struct span variables = buffer_span(&request->variables);
     for (struct span variable; span_split(&variables, '\0', &variable);)
-        for (size_t i = 0; i < COUNT(start_up_variables); i++)
-            if (span_starts_with(variable, start_up_variables[i]))
-                return false;
+        if (launch_is_start_up_variable(variable))
+            return false;
     for (size_t i = 0; i < request->file_count; i++)
         if (shadows_module(request->files[i].path, loaded_modules) ||
             (span_is(span_of(request->files[i].path), "matplotlibrc") &&
@@ -71,19 +78,10 @@ static void write_file(struct buffer *out, const char *path, struct span content
         frame_add(out, FRAME_FILE_DATA, content);
 }
 
-/* Python and Node accept a script saved on Windows; bash has to be helped. */
 static void write_shell_script(struct buffer *out, const char *path, struct span code)
 {
-    code = span_without_bom(code);
-    const char *first_break = memchr(code.data, '\n', code.size);
-    bool crlf = first_break && first_break > code.data && first_break[-1] == '\r';
     AUTO(buffer_drop) struct buffer script = {0};
-    char *room = buffer_reserve(&script, code.size);
-    size_t size = 0;
-    for (size_t i = 0; i < code.size; i++)
-        if (!crlf || code.data[i] != '\r' || i + 1 == code.size || code.data[i + 1] != '\n')
-            room[size++] = code.data[i];
-    buffer_commit(&script, size);
+    language_add_bash(&script, code);
     write_file(out, path, buffer_span(&script));
 }
 

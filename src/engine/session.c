@@ -256,7 +256,7 @@ int session_run(struct session *session, const struct session_command *command,
         .timeout_s = command->timeout_s,
         .output_left = command->output_limit ?: SIZE_MAX,
     };
-    buffer_add_span(&call->text, command->text);
+    language_add_bash(&call->text, command->text);
     TAILQ_INSERT_TAIL(&session->calls, call, entry);
     event_active(session->wake, 0, 0);
     *out = call;

@@ -20,13 +20,34 @@ struct span http_header(const struct http_request *request, const char *name)
     return span_of(MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name));
 }
 
+struct value_search {
+    const char *name;
+    size_t to_skip;
+    struct span found;
+};
+
+static enum MHD_Result look_for_value(void *context, UNUSED enum MHD_ValueKind kind,
+                                      const char *name, size_t name_size, const char *value,
+                                      size_t value_size)
+{
+    struct value_search *search = context;
+    if (!span_is((struct span){name, name_size}, search->name) || search->to_skip-- > 0)
+        return MHD_YES;
+    search->found = value ? (struct span){value, value_size} : span_of("");
+    return MHD_NO;
+}
+
+struct span http_query_at(const struct http_request *request, const char *name, size_t index)
+{
+    struct value_search search = {.name = name, .to_skip = index};
+    (void)MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, look_for_value,
+                                      &search);
+    return search.found;
+}
+
 struct span http_query(const struct http_request *request, const char *name)
 {
-    struct span value = {0};
-    if (MHD_lookup_connection_value_n(request->connection, MHD_GET_ARGUMENT_KIND, name,
-                                      strlen(name), &value.data, &value.size) == MHD_NO)
-        return (struct span){0};
-    return value.data ? value : span_of("");
+    return http_query_at(request, name, 0);
 }
 
 struct stranger_search {

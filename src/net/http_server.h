@@ -37,6 +37,8 @@ const char *http_path(const struct http_request *request);
 struct span http_header(const struct http_request *request, const char *name);
 /* Likewise. It is percent-decoded, and a NUL follows it. */
 struct span http_query(const struct http_request *request, const char *name);
+/* The same for one that may be repeated: its value at that index, counting from 0. */
+struct span http_query_at(const struct http_request *request, const char *name, size_t index);
 /* The first argument that is not among the names, which are separated by spaces; or NULL data. */
 struct span http_query_other_than(const struct http_request *request, const char *names);
 struct span http_body(const struct http_request *request);

@@ -72,8 +72,9 @@ static int run(struct session_request *self, struct sessions *sessions, struct e
     const struct limits *limits = box_limits(self->call.visit.box);
     AUTO(command_fields_drop) struct command_fields fields;
     struct session *session = sessions_find(sessions, self->name);
+    bool is_new = !session;
     if (read_fields(&self->call, FORM_SESSION_RUN, &fields, err) < 0 ||
-        (!session &&
+        (is_new &&
          session_create(sessions, self->name, &(struct process_spec){0}, &session, err) < 0))
         return error_result(err);
     if (!box_call_offer_events(&self->call) && fields.output_kb == 0)
@@ -84,9 +85,11 @@ static int run(struct session_request *self, struct sessions *sessions, struct e
         .output_limit = (size_t)fields.output_kb * KIB,
     };
     struct session_events events = {.output = on_output, .ended = on_ended, .context = self};
-    if (session_run(session, &command, events, &self->running, err) < 0)
-        return error_context(err, "command");
-    return 0;
+    if (session_run(session, &command, events, &self->running, err) == 0)
+        return 0;
+    if (is_new)
+        session_delete(session);
+    return error_context(err, "command");
 }
 
 static void write_session(struct buffer *out, const char *name, bool busy)

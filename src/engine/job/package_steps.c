@@ -62,7 +62,7 @@ static int begin_install(struct job *job, enum language language, struct error *
     if (!needs_installing(job, language))
         return STEP_DONE;
     string_drop(&job->package_draft);
-    job->package_draft = store_make_draft(job_store(job), err);
+    job->package_draft = store_make_folder(job_store(job), SHELF_DRAFTS, err);
     if (!job->package_draft ||
         job_allow_hosts(job, installer_hosts(job->jobs->installer, language), err) < 0)
         return error_result(err);
@@ -123,7 +123,8 @@ static int begin_trial(struct job *job, enum language language, struct error *er
         return error_set(
             err, EINVAL,
             "preload: an image's interpreters start afresh for each run, and preload nothing");
-    struct run_request request = {.language = language};
+    struct run_request request = {.language = language,
+                                  .environment = span_copy(span_of(job->record.name))};
     for (struct span module; span_split(&preloads, '\0', &module);)
         buffer_printf(&request.code, "%s(\"%s\")\n",
                       language == LANGUAGE_PYTHON ? "__import__" : "require", module.data);

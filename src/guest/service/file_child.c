@@ -15,6 +15,7 @@ static _Noreturn void become_job(const struct child *child, const struct stream_
     const int *theirs = ends->theirs;
     int input = theirs[STREAM_STDIN] >= 0 ? theirs[STREAM_STDIN] : 0;
     (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
     (void)close(INIT_SERVER_FD);
     if (fd_arrange((int[]){input, theirs[STREAM_STDOUT], theirs[STREAM_CHANNEL]}, numbers, 3) < 0)
         _exit(EXIT_FAILURE);

@@ -1,4 +1,5 @@
-/* The server's end of the builder's socket. Sending never blocks: what does not fit is queued. */
+/* The server's end of a builder's socket, or the keeper's. Sending never blocks: what does not fit
+ * is queued. */
 #pragma once
 
 #include "base/packet.h"
@@ -7,7 +8,8 @@
 struct link;
 
 struct link_events {
-    /* May not free the link. fd is -1, or a descriptor that it may take. */
+    /* NULL for the keeper, which says nothing. May not free the link. fd is -1, or a descriptor
+     * that it may take. */
     void (*notice)(void *context, const struct notice *notice, int *fd);
     /* May free the link. */
     void (*closed)(void *context);
@@ -20,7 +22,7 @@ void link_drop(struct link **link);
 
 /*
  * Takes over the descriptors. The queue is bounded by the slots: each has at most a build, a
- * measurement, a destruction and its owner's share of socket orders outstanding.
+ * measurement, a destruction and its owner's share of socket and fork orders outstanding.
  */
 void link_send(struct link *link, const struct order *order, struct span tail,
                struct packet_fds fds);

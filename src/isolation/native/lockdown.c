@@ -117,6 +117,9 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         /* Zero would still let the kernel pipe a dump to the host's crash reporter; one does not.
          */
         {.resource = RLIMIT_CORE, .value = 1},
+        /* Where the limit on a disk is only polled, at least no single file can jump it. */
+        {.resource = RLIMIT_FSIZE,
+         .value = confinement->on_disk ? shape->disk_mb * MIB : RLIM_INFINITY},
         {.resource = RLIMIT_SIGPENDING, .value = 256},
         {.resource = RLIMIT_MEMLOCK, .value = 64 * KIB},
         {.resource = RLIMIT_MSGQUEUE, .value = 0},
@@ -168,6 +171,11 @@ int lockdown_finish(const struct confinement *confinement, struct error *err)
 {
     if (chdir(GUEST_WORKSPACE) < 0)
         return error_errno(err, "enter " GUEST_WORKSPACE);
+    return lockdown_confine(confinement, err);
+}
+
+int lockdown_confine(const struct confinement *confinement, struct error *err)
+{
     if ((confinement->landlock_abi > 0 && apply_landlock(confinement, err) < 0) ||
         apply_rlimits(confinement, err) < 0 ||
         drop_capabilities(confinement->as_root ? ROOT_CAPABILITIES : 0, err) < 0)

@@ -1,5 +1,7 @@
 /* The server's record of each sandbox, and its orders to the builder about them. */
+#include <event2/event.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
@@ -14,21 +16,31 @@ struct socket_order {
     void *context;
 };
 
-struct sandbox {
-    struct realm *realm; /* NULL once its builder is gone */
-    uint32_t slot;
-    bool released;
-    uint32_t measuring_ticket;
-    sandbox_measured *measured;
+struct question {
+    uint32_t ticket;
+    sandbox_measured *done; /* NULL if the place is free */
     void *context;
+};
+
+struct sandbox {
+    struct event_base *loop;
+    struct realm *realm; /* NULL once its slot is free, or its builder is gone */
+    uint32_t slot;
+    bool destroyed; /* the order has been sent */
+    bool released;
+    struct event *ended; /* fires once the slot is free, for an owner who wants to know */
+    void (*on_ended)(void *context);
+    void *context;
+    struct question questions[MAX_MEASURERS];
     LIST_HEAD(, socket_order) socket_orders;
 };
 
 /* Returns the ticket that the answer will carry. */
 static uint32_t send_about(struct sandbox *sandbox, struct order order)
 {
-    if (!sandbox->realm)
+    if (!sandbox->realm || sandbox->destroyed)
         return 0;
+    sandbox->destroyed = order.type == ORDER_DESTROY;
     order.slot = sandbox->slot;
     order.ticket = ++sandbox->realm->isolation->last_ticket;
     link_send(sandbox->realm->builder, &order, (struct span){0}, (struct packet_fds){0});
@@ -46,30 +58,41 @@ int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
         return error_set(err, EAGAIN, "the builder is not running");
     if (slot == MAX_SANDBOXES)
         return error_set(err, EAGAIN, "all %d sandbox slots are taken", MAX_SANDBOXES);
+    AUTO(fd_drop)
+    int storage = spec->storage.disk ? native_fetch_storage(realm->isolation, &spec->storage,
+                                                            spec->shape.disk_mb, err)
+                                     : -1;
+    if (spec->storage.disk && storage < 0)
+        return storage;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(err, "create a sandbox's socket");
     (void)fd_set_nonblocking(pair[0]);
 
     *out = sandboxes[slot] = NEW(struct sandbox);
-    **out = (struct sandbox){.realm = realm, .slot = slot};
+    **out = (struct sandbox){.loop = realm->isolation->loop, .realm = realm, .slot = slot};
     struct order order = {.type = ORDER_BUILD,
                           .slot = slot,
                           .template_slot = native_template_slot(spec->template),
                           .rehearse = spec->rehearse,
                           .as_root = spec->as_root,
+                          .throw_away = spec->storage.throw_away,
                           .shape = spec->shape};
     link_send(realm->builder, &order, (struct span){0},
-              (struct packet_fds){.fd = {pair[1]}, .count = 1});
+              (struct packet_fds){.fd = {pair[1], fd_take(&storage)},
+                                  .count = spec->storage.disk ? 2 : 1});
     *stream = pair[0];
     return 0;
 }
 
 void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context)
 {
-    sandbox->measured = done;
-    sandbox->context = context;
-    sandbox->measuring_ticket = send_about(sandbox, (struct order){.type = ORDER_MEASURE});
+    struct question *place = &sandbox->questions[0];
+    for (struct question *other = place; other < sandbox->questions + MAX_MEASURERS; other++)
+        if (place->context != context && (other->context == context || !other->done))
+            place = other;
+    *place = (struct question){send_about(sandbox, (struct order){.type = ORDER_MEASURE}), done,
+                               context};
 }
 
 struct socket_order *native_sandbox_open_socket(struct sandbox *sandbox, struct socket_spec spec,
@@ -88,6 +111,23 @@ void native_sandbox_cancel_socket(struct socket_order *order)
     free(order);
 }
 
+int native_sandbox_fork(struct sandbox *sandbox, struct template *template, const char *door,
+                        int *report, struct error *err)
+{
+    if (!sandbox->realm)
+        return error_set(err, EAGAIN, "the builder is not running");
+    int pair[2];
+    if (packet_pair(pair) < 0)
+        return error_errno(err, "create a fork's socket");
+    (void)fd_set_nonblocking(pair[0]);
+    struct order order = {
+        .type = ORDER_FORK, .slot = sandbox->slot, .template_slot = native_template_slot(template)};
+    link_send(sandbox->realm->builder, &order, span_of(door),
+              (struct packet_fds){.fd = {pair[1]}, .count = 1});
+    *report = pair[0];
+    return 0;
+}
+
 void native_sandbox_release(struct sandbox *sandbox)
 {
     for (struct socket_order *next, *order = LIST_FIRST(&sandbox->socket_orders); order;
@@ -95,11 +135,47 @@ void native_sandbox_release(struct sandbox *sandbox)
         next = LIST_NEXT(order, entry);
         free(order);
     }
+    if (sandbox->ended)
+        event_free(sandbox->ended);
+    sandbox->ended = NULL;
     sandbox->released = true;
     if (sandbox->realm)
         (void)send_about(sandbox, (struct order){.type = ORDER_DESTROY});
     else
         free(sandbox);
+}
+
+static void on_ended(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    const struct sandbox *sandbox = context;
+    sandbox->on_ended(sandbox->context);
+}
+
+void native_sandbox_end(struct sandbox *sandbox, void (*ended)(void *context), void *context)
+{
+    memset(sandbox->questions, 0, sizeof sandbox->questions);
+    sandbox->on_ended = ended;
+    sandbox->context = context;
+    sandbox->ended = event_new(sandbox->loop, -1, 0, on_ended, sandbox);
+    if (sandbox->realm)
+        (void)send_about(sandbox, (struct order){.type = ORDER_DESTROY});
+    else
+        event_active(sandbox->ended, 0, 0);
+}
+
+void native_sandbox_pause(struct sandbox *sandbox, bool paused)
+{
+    (void)send_about(sandbox, (struct order){.type = paused ? ORDER_PAUSE : ORDER_RESUME});
+}
+
+static void free_slot(struct sandbox *sandbox)
+{
+    sandbox->realm->isolation->sandboxes[sandbox->slot] = NULL;
+    sandbox->realm = NULL;
+    if (sandbox->released)
+        free(sandbox);
+    else if (sandbox->ended)
+        event_active(sandbox->ended, 0, 0);
 }
 
 static void deliver_socket(struct sandbox *sandbox, const struct notice *notice, int *fd)
@@ -116,22 +192,30 @@ static void deliver_socket(struct sandbox *sandbox, const struct notice *notice,
                                                              : -EMFILE);
 }
 
+static void deliver_usage(struct sandbox *sandbox, const struct notice *notice)
+{
+    for (size_t i = 0; i < MAX_MEASURERS; i++) {
+        struct question question = sandbox->questions[i];
+        if (question.done && question.ticket == notice->ticket) {
+            sandbox->questions[i] = (struct question){0};
+            question.done(question.context, &notice->usage);
+            return;
+        }
+    }
+}
+
 void native_sandbox_hear(struct realm *realm, const struct notice *notice, int *fd)
 {
     struct sandbox **sandboxes = realm->isolation->sandboxes;
     struct sandbox *sandbox = notice->slot < MAX_SANDBOXES ? sandboxes[notice->slot] : NULL;
     if (!sandbox || sandbox->realm != realm)
         return;
-    if (sandbox->released && notice->type == NOTICE_FREED) {
-        sandboxes[notice->slot] = NULL;
-        free(sandbox);
+    if (sandbox->destroyed && notice->type == NOTICE_FREED) {
+        free_slot(sandbox);
     } else if (!sandbox->released && notice->type == NOTICE_SOCKET) {
         deliver_socket(sandbox, notice, fd);
-    } else if (!sandbox->released && notice->type == NOTICE_USAGE && sandbox->measured &&
-               sandbox->measuring_ticket == notice->ticket) {
-        sandbox_measured *done = sandbox->measured;
-        sandbox->measured = NULL;
-        done(sandbox->context, &notice->usage);
+    } else if (!sandbox->released && notice->type == NOTICE_USAGE) {
+        deliver_usage(sandbox, notice);
     }
 }
 
@@ -139,11 +223,7 @@ void native_sandbox_forget_all(struct realm *realm)
 {
     for (size_t slot = 0; slot < MAX_SANDBOXES; slot++) {
         struct sandbox *sandbox = realm->isolation->sandboxes[slot];
-        if (!sandbox || sandbox->realm != realm)
-            continue;
-        realm->isolation->sandboxes[slot] = NULL;
-        sandbox->realm = NULL;
-        if (sandbox->released)
-            free(sandbox);
+        if (sandbox && sandbox->realm == realm)
+            free_slot(sandbox);
     }
 }

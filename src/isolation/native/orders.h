@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "guest/door.h"
 #include "isolation/isolation.h"
 
 /* A sandbox's slot picks its host uid. It is free again once the builder says so. */
@@ -30,10 +31,15 @@
 
 enum order_type {
     ORDER_START, /* to the keeper; carries the builder's socket, and the realm's options follow */
-    ORDER_BUILD, /* carries init's end of the guest stream */
+    ORDER_FETCH, /* to the keeper; carries a socket for the tree of storage.h, and options follow */
+    ORDER_BUILD, /* carries init's end of the guest stream, and maybe that socket's other end */
+    ORDER_MEASURE_DISK, /* carries a socket for the answer, and that other end */
+    ORDER_PAUSE,
+    ORDER_RESUME,
     ORDER_MEASURE,
     ORDER_DESTROY,
     ORDER_OPEN_SOCKET,
+    ORDER_FORK,           /* carries the socket for its report, and the door's name follows */
     ORDER_START_TEMPLATE, /* carries two pipes: for its output, and for its list of modules */
     ORDER_STOP_TEMPLATE,
     ORDER_TYPE_COUNT
@@ -49,6 +55,7 @@ struct order {
     uint32_t ticket; /* echoed in the answer */
     uint32_t rehearse;
     uint32_t as_root;
+    uint32_t throw_away;
     uint32_t arguments_size;
     struct sandbox_shape shape;
     struct socket_spec socket;
@@ -78,6 +85,7 @@ struct confinement {
     struct sandbox_shape shape;
     bool hard_limits; /* cgroups are in force */
     bool as_root;
+    bool on_disk;
     bool single_uid; /* so that a root guest has nobody to give a file to */
     int landlock_abi;
 };
@@ -86,6 +94,8 @@ struct confinement {
 struct fork_order {
     struct confinement confinement;
     bool rehearse;
+    /* If set, the sandbox is running already, and the door that is carried is only for reports. */
+    char late_door[DOOR_NAME_SIZE];
 };
 
 /* The keeper's command line. It passes them on to each builder, before the realm's. */
@@ -93,6 +103,7 @@ struct fork_order {
 #define OPTION_DATA_DIR "--data-dir"
 #define OPTION_GRANT "--grant"
 #define OPTION_CA_FILE "--ca-file"
+#define OPTION_MOUNTABLE "--mountable"
 #define OPTION_USER "--user"
 #define OPTION_CGROUPS "--cgroups"
 #define OPTION_CPU_PERCENT "--cpu-percent"
@@ -104,3 +115,7 @@ struct fork_order {
 #define OPTION_WRITABLE_FOLDER "--writable-folder"
 #define OPTION_NODE_MODULES "--node-modules"
 #define OPTION_ROOT_GUESTS "--root-guests"
+
+/* A sandbox's storage, with OPTION_LAYER. */
+#define OPTION_DISK "--disk"
+#define OPTION_MOUNT "--mount"
