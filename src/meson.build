@@ -69,9 +69,13 @@ server_sources = file_sources + files(
   'cli/remote.c',
   'cli/run.c',
   'cli/run_request.c',
+  'cli/sandbox_cp.c',
+  'cli/sandbox_exec.c',
   'cli/serve.c',
   'cli/setting_values.c',
   'cli/settings.c',
+  'cli/terminal.c',
+  'cli/transfer.c',
   'engine/advice.c',
   'engine/box.c',
   'engine/catalog.c',
@@ -151,6 +155,7 @@ server_sources = file_sources + files(
   'net/stub.c',
   'net/syn.c',
   'net/websocket.c',
+  'net/websocket_client.c',
   'net/websocket_server.c',
 )
 # Embedded, so that the document always matches the binary that serves it.

@@ -31,12 +31,15 @@ struct command {
     const char *examples;
     const struct option *options;
     bool lists_settings;
+    bool ends_options_early; /* at its second operand, which begins another program's words */
     int (*run)(const struct invocation *invocation); /* returns the exit code */
 };
 
 extern const struct command run_commands[];
 extern const struct command serve_commands[];
 extern const struct command env_commands[];
+extern const struct command sandbox_exec_commands[];
+extern const struct command sandbox_cp_commands[];
 extern const struct command doctor_commands[];
 
 /* The option's last value: "" for one that takes none, and NULL if it was not given. */

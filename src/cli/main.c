@@ -9,8 +9,9 @@
 #include "build_info.h"
 #include "cli/command.h"
 
-static const struct command *const tables[] = {run_commands, serve_commands, env_commands,
-                                               doctor_commands};
+static const struct command *const tables[] = {run_commands,        serve_commands,
+                                               env_commands,        sandbox_exec_commands,
+                                               sandbox_cp_commands, doctor_commands};
 
 const char *invocation_option(const struct invocation *invocation, const char *name)
 {
@@ -107,6 +108,7 @@ static int read_words(const struct command *command, char **words, struct invoca
         if (options_ended || (*words)[0] != '-' || (*words)[1] == '\0') {
             if (!command->operand || (invocation->operand && !command->more_operands))
                 return error_set(err, EINVAL, "unexpected argument %.80s", *words);
+            options_ended |= invocation->operand && command->ends_options_early;
             if (invocation->operand)
                 buffer_add_entry(&invocation->more_operands, *words);
             else

@@ -1,5 +1,6 @@
 #include "cli/remote.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/base64.h"
@@ -13,8 +14,12 @@
 #define LOCAL_URL "http://localhost"
 
 struct listener {
-    output_sink *sink; /* NULL unless the reply is a stream of events */
+    output_sink *sink;               /* NULL unless the reply is a stream of events */
+    download_sink *take;             /* or else this is set, if it is raw bytes */
+    struct websocket_client *socket; /* or this, if the call is a handshake */
     void *context;
+    bool has_taken;
+    struct error failure; /* of `take` */
     struct buffer pending;
     size_t searched;
     struct buffer reply;
@@ -50,12 +55,16 @@ static void hear_event(struct listener *listener, struct span event)
     }
 }
 
-static void receive(void *context, long status, struct span bytes)
+static bool receive(void *context, long status, struct span bytes)
 {
     struct listener *listener = context;
+    if (status == 200 && listener->take) {
+        listener->has_taken = true;
+        return listener->take(listener->context, bytes, &listener->failure) == 0;
+    }
     if (status != 200 || !listener->sink) {
         buffer_add_span(&listener->reply, bytes);
-        return;
+        return true;
     }
     struct buffer *pending = &listener->pending;
     buffer_add_span(pending, bytes);
@@ -67,15 +76,25 @@ static void receive(void *context, long status, struct span bytes)
         listener->searched = 0;
     }
     listener->searched = pending->size > 0 ? pending->size - 1 : 0;
+    return true;
 }
 
 static int cause_of(struct span code)
 {
     static const char bad_requests[] =
         "invalid_json invalid_request limit_too_high network_not_allowed body_too_large not_found "
-        "exists forbidden";
+        "exists forbidden "
+        "file_not_found not_a_file not_a_folder";
     AUTO(string_drop) char *name = json_copy_string(code);
     return span_list_has(span_of(bad_requests), ' ', span_of(name)) ? EINVAL : EIO;
+}
+
+int remote_read_refusal(struct span reply, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer message = {0};
+    read_bytes_member(json_get(reply, "error"), "message", "", &message);
+    return error_set(err, cause_of(json_get(json_get(reply, "error"), "code")), "%s",
+                     message.size > 0 ? message.data : "the server refused the request");
 }
 
 static int exchange(struct http_call call, const char *path, struct listener *listener,
@@ -88,19 +107,24 @@ static int exchange(struct http_call call, const char *path, struct listener *li
     call.accept = listener->sink ? "text/event-stream" : "application/json";
     call.receive = receive;
     call.context = listener;
-    long status = http_call(&call, err);
+    long status = listener->socket
+                      ? websocket_client_open(listener->socket, &call, &listener->reply, err)
+                      : http_call(&call, err);
     buffer_drop(&listener->pending);
+    if (listener->failure.code)
+        return error_set(err, listener->failure.code, "%s", listener->failure.text);
     if (status < 0)
-        return error_context(err, "cannot reach the server");
+        return error_context(err, "%s",
+                             listener->has_taken ? "the download was cut short"
+                                                 : "cannot reach the server");
+    if ((listener->socket && status == 101) || (listener->take && status == 200))
+        return 0;
     if (!json_check(buffer_span(&listener->reply), reply, &(struct json_fault){0}))
         return error_set(err, EPROTO, "%s gave no answer that Hutch would (HTTP %ld)", url, status);
-    struct span code = json_get(json_get(*reply, "error"), "code");
-    if (status / 100 == 2 && code.size == 0)
+    if (status / 100 == 2 && !listener->socket &&
+        json_get(json_get(*reply, "error"), "code").size == 0)
         return 0;
-    AUTO(buffer_drop) struct buffer message = {0};
-    read_bytes_member(json_get(*reply, "error"), "message", "", &message);
-    return error_set(err, cause_of(code), "%s",
-                     message.size > 0 ? message.data : "the server refused the request");
+    return remote_read_refusal(*reply, err);
 }
 
 /* Whether the local server says that it is the one at this URL. */
@@ -142,8 +166,8 @@ bool remote_is_this_host(const struct settings *settings)
     return !settings->url || (folder >= 0 && is_local_url(socket_path, settings->url));
 }
 
-int remote_call(const struct settings *settings, const struct remote_request *request,
-                struct buffer *reply, struct error *err)
+static int call_server(const struct settings *settings, const struct remote_request *request,
+                       struct listener listener, struct buffer *reply, struct error *err)
 {
     AUTO(fd_drop) int folder = find_local_server(settings);
     AUTO(string_drop)
@@ -156,13 +180,41 @@ int remote_call(const struct settings *settings, const struct remote_request *re
                              .key = socket_path ? NULL : settings->api.key,
                              .json = request->json,
                              .upload = request->upload};
-    struct listener listener = {.sink = request->sink, .context = request->context};
     struct span answer = {0};
     int result = exchange(call, request->path, &listener, &answer, err);
-    if (result == 0)
+    if (result == 0 && reply)
         buffer_add_span(reply, answer);
     buffer_drop(&listener.reply);
     return result == -ECONNREFUSED && socket_path
                ? error_set(err, ENOENT, "the local server has stopped")
                : result;
+}
+
+int remote_call(const struct settings *settings, const struct remote_request *request,
+                struct buffer *reply, struct error *err)
+{
+    struct listener listener = {.sink = request->sink, .context = request->context};
+    return call_server(settings, request, listener, reply, err);
+}
+
+int remote_download(const struct settings *settings, const char *path, download_sink *take,
+                    void *context, struct error *err)
+{
+    return call_server(settings, &(struct remote_request){.path = path},
+                       (struct listener){.take = take, .context = context}, NULL, err);
+}
+
+int remote_open_socket(const struct settings *settings, const char *path,
+                       struct websocket_client *socket, struct error *err)
+{
+    return call_server(settings, &(struct remote_request){.path = path},
+                       (struct listener){.socket = socket}, NULL, err);
+}
+
+void remote_add_escaped(struct buffer *out, struct span text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        buffer_printf(out, isalnum(byte) ? "%c" : "%%%02X", byte);
+    }
 }

@@ -5,6 +5,7 @@
 
 #include "cli/local.h"
 #include "cli/settings.h"
+#include "net/websocket_client.h"
 
 struct remote_request {
     const char *method; /* NULL is POST if there is a body, and otherwise GET */
@@ -21,6 +22,18 @@ struct remote_request {
  */
 int remote_call(const struct settings *settings, const struct remote_request *request,
                 struct buffer *reply, struct error *err);
+
+/* These two fail as remote_call does, and the first also as `take` does. */
+typedef int download_sink(void *context, struct span bytes, struct error *err);
+int remote_download(const struct settings *settings, const char *path, download_sink *take,
+                    void *context, struct error *err);
+int remote_open_socket(const struct settings *settings, const char *path,
+                       struct websocket_client *socket, struct error *err);
+
+/* Makes the API's {"error": ...} an error like remote_call's. */
+int remote_read_refusal(struct span reply, struct error *err);
+/* Percent-encodes text for a segment of a path, or a value in a query. */
+void remote_add_escaped(struct buffer *out, struct span text);
 
 /* Whether the call would go to an engine with this user's data folder. */
 bool remote_is_this_host(const struct settings *settings);

@@ -210,6 +210,7 @@ static int write_order(struct buffer *out, const char *folder, const struct file
                  : request->recursive   ? FILE_MAX_DEPTH
                                         : 0,
         .mode = request->has_mode ? (int32_t)request->mode : FILE_USUAL_MODE,
+        .follows_link = request->follows_link,
     };
     buffer_add(out, &order, sizeof order);
     if (add_path(out, folder, request->path, err) < 0)

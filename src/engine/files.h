@@ -21,6 +21,7 @@ struct file_request {
     const char *user;        /* a name or number; NULL for the sandbox's own */
     unsigned depth;          /* of LIST: 1 to FILE_MAX_DEPTH */
     bool recursive;          /* of REMOVE and WATCH */
+    bool follows_link;       /* of STAT */
     bool has_mode;           /* of WRITE and MAKE_FOLDER; otherwise the old or usual one */
     unsigned mode;
 };

@@ -29,8 +29,9 @@ enum file_operation {
 
 struct file_order {
     uint32_t operation;
-    uint32_t depth; /* of LIST, WATCH and REMOVE: 1 is the folder's own entries */
-    int32_t mode;   /* of WRITE and MAKE_FOLDER */
+    uint32_t depth;        /* of LIST, WATCH and REMOVE: 1 is the folder's own entries */
+    int32_t mode;          /* of WRITE and MAKE_FOLDER */
+    uint32_t follows_link; /* of STAT */
 };
 
 enum file_report {
@@ -44,7 +45,7 @@ struct file_status {
     uint64_t size;
     int64_t modified_s;
     uint32_t modified_ns;
-    uint32_t mode; /* as st_mode; a link is never followed */
+    uint32_t mode; /* as st_mode */
     uint32_t uid;
     uint32_t gid;
 };

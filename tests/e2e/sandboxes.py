@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import io
 import json
+import tarfile
 import textwrap
 import urllib.parse
 
@@ -27,6 +29,21 @@ def refusal(response):
 def ok(response, status=200):
     assert response.status == status, response.body
     return response.json
+
+
+def archive(*members):
+    """Each member is a name and either bytes, or a type and a link's target."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            if isinstance(content, bytes):
+                info.size = len(content)
+                tar.addfile(info, io.BytesIO(content))
+            else:
+                info.type, info.linkname = content
+                tar.addfile(info)
+    return packed.getvalue()
 
 
 class Sandbox:

@@ -12,7 +12,7 @@ import pytest
 
 from harness import PATIENCE_S, Response, wait_until
 from host import Process
-from sandboxes import Sandbox, exact, ok, refusal
+from sandboxes import Sandbox, archive, exact, ok, refusal
 
 LONG_NAME = "/".join(["é" * 60] * 4)
 TREE = f"""
@@ -26,21 +26,6 @@ TREE = f"""
     ln -s {LONG_NAME}/deep link
 """
 DESCRIBE = "find . -mindepth 1 -printf '%p %y %m %l\\n' -type f -printf '%Ts\\n' -exec cksum {} ';'"
-
-
-def archive(*members, format=tarfile.PAX_FORMAT):
-    """Each member is a name and either bytes, or a type and a link's target."""
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=format) as tar:
-        for name, content in members:
-            info = tarfile.TarInfo(name)
-            if isinstance(content, bytes):
-                info.size = len(content)
-                tar.addfile(info, io.BytesIO(content))
-            else:
-                info.type, info.linkname = content
-                tar.addfile(info)
-    return packed.getvalue()
 
 
 def begin_upload(sandbox, path, size, start):
@@ -107,6 +92,7 @@ def test_stat_and_list(sandbox):
     }
     link = ok(sandbox.get("/files/stat", path="/tmp/a/l"))
     assert (link["type"], link["target"]) == ("symlink", "b")
+    assert ok(sandbox.get("/files/stat", path="/tmp/a/l", follow=True))["type"] == "folder"
     assert sandbox.names("/tmp/a") == ["b", "l"]
     assert sandbox.names("/tmp/a", depth=9) == ["b", "c", "l"]
     assert b"Name:" in sandbox.read("/proc/1/status")

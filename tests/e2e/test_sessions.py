@@ -103,14 +103,14 @@ def test_unfinished_heredoc_does_not_swallow_the_next_command(shell):
         ("f() { false || exit 4; }; f", 4),
         ("set -e; false", 1),
         ("set -e; sh -c 'exit 7'", 7),
-        ("set -u; : $nothing 2>&-", 1),
+        ("set -eu; : $nothing", 1),
         ("kill $$", 143),
     ],
 )
 def test_shell_that_ends_passes_its_state_on(shell, command, code):
     shell.output("(until [ -e /tmp/go ]; do sleep .01; done; echo late; touch /tmp/done) &")
     reply = shell.run(f"echo before; {command}; echo after")
-    assert (reply["exit_code"] or None, reply["shell_ended"]) in {(code or None, True), (127, True)}
+    assert (reply["exit_code"], reply["shell_ended"]) == (code, True)
     assert reply["output"].startswith("before\n") and "after" not in reply["output"]
     assert shell.output("false; touch /tmp/go") == ""
     shell.wait_for_file("/tmp/done")

@@ -7,6 +7,7 @@
 #include "base/json.h"
 
 #define MAX_NAME_SIZE 4096
+#define MAX_BACKGROUND_INPUT (1 * MIB)
 #define MAX_ENV_COUNT 4096
 #define MAX_TERMINAL_SIDE 10000
 
@@ -246,6 +247,12 @@ int command_fields_read(struct span body, enum command_form form,
         return error_context(err, "the body");
     if (read_members(object, form, out, err) < 0)
         return error_result(err);
+    /* It would wait in the server's memory, with no request to be counted against. */
+    if (out->background && out->input.size > MAX_BACKGROUND_INPUT)
+        return error_set(err, EINVAL,
+                         "stdin: a background process takes at most %zu MiB here; set keep_stdin, "
+                         "and send the rest to its stdin route",
+                         MAX_BACKGROUND_INPUT / MIB);
     double ceiling = config->ceilings.value[LIMIT_OUTPUT_KB];
     if (out->output_kb > ceiling)
         return error_set(err, ERANGE,

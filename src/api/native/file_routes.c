@@ -28,7 +28,7 @@ static const struct {
 } operations[FILE_OPERATION_COUNT] = {
     [FILE_READ] = {"path user", "application/octet-stream"},
     [FILE_WRITE] = {"path user mode", JSON},
-    [FILE_STAT] = {"path user", JSON},
+    [FILE_STAT] = {"path user follow", JSON},
     [FILE_MAKE_FOLDER] = {"path user mode", JSON},
     [FILE_MOVE] = {"path to user", JSON},
     [FILE_LIST] = {"path user depth", JSON},
@@ -188,6 +188,7 @@ static int read_query(const struct http_request *request, struct file_request *o
     out->depth = 1;
     out->has_mode = mode.data;
     if (query_check(request, operations[out->operation].arguments, err) < 0 ||
+        query_read_flag(request, "follow", &out->follows_link, err) < 0 ||
         query_read_flag(request, "recursive", &out->recursive, err) < 0)
         return error_result(err);
     if (out->path.size == 0)

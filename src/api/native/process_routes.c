@@ -41,21 +41,15 @@ static struct process_call *open_call(struct api *api, struct http_request *requ
     return self;
 }
 
-static void reply_with_info(struct box_call *call, unsigned status, const struct command_info *info)
-{
-    struct buffer body = {0};
-    command_info_write(&body, info);
-    box_call_reply(call, status, &body);
-}
-
 static void on_started(void *context, const struct command_info *info)
 {
     struct process_call *self = context;
     self->trimmed = info->truncated;
     if (self->detaches) {
-        struct command_info copy = *info;
+        struct buffer body = {0};
+        command_info_write(&body, info);
         attachment_drop(&self->attachment);
-        reply_with_info(&self->call, 201, &copy);
+        box_call_reply(&self->call, 201, &body);
     } else if (self->call.events.heartbeat) {
         command_info_write(box_call_begin_event(&self->call, "started"), info);
         box_call_end_event(&self->call);
@@ -171,7 +165,9 @@ static void act_on_process(struct api *api, struct http_request *request,
 
 static int describe(struct process_call *self, struct command *command, UNUSED struct error *err)
 {
-    reply_with_info(&self->call, 200, command_info_of(command));
+    struct buffer body = {0};
+    command_info_write(&body, command_info_of(command));
+    box_call_reply(&self->call, 200, &body);
     return 0;
 }
 

@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 
+#define CREATE_TIMEOUT_S 30
+
 struct session_request {
     struct box_call call;
     struct session_call *running;
@@ -103,8 +105,10 @@ static void on_created(void *context, const struct command_result *result)
 {
     struct session_request *self = context;
     struct buffer body = {0};
-    if (result->failure.code) {
-        box_call_refuse(&self->call, box_refusal(&result->failure));
+    static const struct error silence = {ETIMEDOUT, "the session's shell does not answer"};
+    if (result->status != RUN_OK) {
+        box_call_refuse(&self->call,
+                        box_refusal(result->failure.code ? &result->failure : &silence));
         return;
     }
     write_session(&body, self->name, false);
@@ -122,10 +126,10 @@ static int create(struct session_request *self, struct sessions *sessions, struc
     self->name = span_copy(buffer_span(&fields.name));
     if (session_create(sessions, self->name, &spec, &session, err) < 0)
         return error_result(err);
-    /* An empty command, so that a bad folder or user is refused now. */
-    return session_run(session, &(struct session_command){.text = span_of("")},
-                       (struct session_events){.ended = on_created, .context = self},
-                       &self->running, err);
+    /* A first command, so that a bad folder or user is refused now. */
+    return session_run(
+        session, &(struct session_command){.text = span_of(":"), .timeout_s = CREATE_TIMEOUT_S},
+        (struct session_events){.ended = on_created, .context = self}, &self->running, err);
 }
 
 static int list(struct session_request *self, struct sessions *sessions, UNUSED struct error *err)

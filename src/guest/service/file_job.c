@@ -86,7 +86,7 @@ int file_job_report_entry(struct file_job *job, int folder, const char *name, co
                           struct error *err)
 {
     struct stat found;
-    if (fstatat(folder, name, &found, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(folder, name, &found, job->order.follows_link ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return error_errno(err, "%.300s", path);
     char target[PATH_MAX];
     ssize_t size = S_ISLNK(found.st_mode) ? readlinkat(folder, name, target, sizeof target - 1) : 0;
