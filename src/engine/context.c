@@ -186,7 +186,7 @@ static void on_output(void *owner, enum stream stream, struct span bytes)
     struct cell *first = TAILQ_FIRST(&context->cells);
     if (running_cell(context))
         stop_cell(context, cell_add_output(first, stream, bytes));
-    else if (first && !interpreter_process(context->interpreter))
+    else if (first && first->kind == CELL_CODE && !interpreter_process(context->interpreter))
         (void)cell_add_output(first, stream, bytes);
 }
 
@@ -304,8 +304,7 @@ int context_submit(struct context *context, const struct cell_request *request,
     if (check_request(context, request, err) < 0)
         return error_result(err);
     const struct context_home *home = &context->set->home;
-    size_t output_limit = (size_t)home->limits->value[LIMIT_OUTPUT_KB] * KIB;
-    struct cell *cell = cell_new(service_loop(home->service), request, output_limit, events);
+    struct cell *cell = cell_new(service_loop(home->service), request, events);
     cell->context = context;
     (void)snprintf(cell->result.context, sizeof cell->result.context, "%s", context->name);
     TAILQ_INSERT_TAIL(&context->cells, cell, entry);

@@ -25,7 +25,6 @@ struct context_home {
     struct guest *guest;
     struct service_defaults defaults;
     struct supply *supply; /* that the guest came from */
-    const struct limits *limits;
 };
 
 struct contexts *contexts_new(struct context_home home);
@@ -83,6 +82,7 @@ struct cell_request {
     struct span code;      /* UTF-8 */
     struct span variables; /* as a context's, for this cell alone */
     double timeout_s;      /* from when it begins to run; zero for none */
+    size_t output_limit; /* for stdout, stderr and the result together */
     struct span twin;      /* the new context's name; empty to have one made up */
 };
 

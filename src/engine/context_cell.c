@@ -18,12 +18,12 @@ static void on_notice(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
 }
 
 struct cell *cell_new(struct event_base *loop, const struct cell_request *request,
-                      size_t output_limit, struct cell_events events)
+                      struct cell_events events)
 {
     struct cell *cell = NEW(struct cell);
     *cell = (struct cell){.kind = request->kind,
                           .timeout_s = request->timeout_s,
-                          .output_limit = output_limit,
+                          .output_limit = request->output_limit,
                           .events = events,
                           .notice = event_new(loop, -1, 0, on_notice, cell),
                           .submitted_ms = clock_ms()};
@@ -154,7 +154,7 @@ void cell_fail_as_stopped(struct cell *cell, const char *outcome)
                         "the cell reached timeout_s, which is %.10g; %s", cell->timeout_s, outcome);
     else if (cell->stop == STOP_OUTPUT_LIMIT)
         run_result_fail(run, RUN_OUTPUT_LIMIT, "output_limit",
-                        "the cell reached limits.output_kb, which is %zu; %s",
+                        "the cell reached output_kb, which is %zu; %s",
                         cell->output_limit / KIB, outcome);
     else if (cell->stop == STOP_DISPLAY_LIMIT)
         run_result_fail(run, RUN_OUTPUT_LIMIT, "output_limit",

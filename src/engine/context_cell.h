@@ -33,7 +33,7 @@ struct cell {
 };
 
 struct cell *cell_new(struct event_base *loop, const struct cell_request *request,
-                      size_t output_limit, struct cell_events events);
+                      struct cell_events events);
 void cell_free(struct cell *cell);
 void cell_show_progress(const struct cell *cell);
 

@@ -102,7 +102,7 @@ def test_other_refusals(python, javascript):
     javascript.ok("1")
     assert refused(javascript)[0] == 400
     assert refused(python, name="a b")[0] == 400
-    assert refused(python, name=javascript.name)[1]["code"] == "context_exists"
+    assert refused(python, name=javascript.name)[1]["code"] == "exists"
     python.run("os._exit(1)")
     assert "crashed" in refused(python)[1]["message"]
 

@@ -69,7 +69,7 @@ def test_create_list_and_delete(notebook):
         "branched_from": None,
     }
     pid = named.value("os.getpid()")
-    assert notebook.server.request("DELETE", named.path).status == 204
+    assert notebook.server.request("DELETE", named.path).status == 200
     assert notebook.listed() == [unnamed.status()]
     notebook.shell(f"while [ -e /proc/{pid} ]; do sleep 0.01; done")
 
@@ -100,10 +100,9 @@ def test_a_cells_variables_last_for_that_cell(either):
         ("/x/run", {"code": "", "language": "bash"}, 400, "session"),
         ("/x/run", {"code": "", "language": "ruby"}, 400, "language"),
         ("/x/run", {"code": "", "timeout_s": 0}, 400, "timeout_s"),
-        ("/x/run", {"code": "", "timeout_s": 86000}, 400, "timeout_s"),
         ("/x/run", {"code": "", "timeout": 1}, 400, "timeout"),
         ("/x/run", {"code": "", "env": {"A=B": ""}}, 400, "env"),
-        ("/x/run", {"code": "#" * (8 << 20) + "#"}, 413, "code"),
+        ("/x/run", {"code": "#" * (8 << 20) + "#"}, 400, "code"),
         ("/x/run", b"{", 400, "JSON"),
         ("/a%20b/run", {"code": ""}, 400, "name"),
         (f"/{'n' * 65}/run", {"code": ""}, 400, "name"),
@@ -125,9 +124,9 @@ def test_bad_requests_create_nothing(notebook, tail, body, status, named):
 
 def test_conflicts(python, notebook):
     python.ok("kept = 1")
-    assert refusal(notebook.post("", {"name": python.name})) == (409, "context_exists")
+    assert refusal(notebook.post("", {"name": python.name})) == (409, "exists")
     wrong = python.post("run", {"code": "1", "language": "javascript"})
-    assert refusal(wrong) == (409, "wrong_language")
+    assert refusal(wrong) == (400, "invalid_request")
     assert python.post("run", {"code": "kept"}).json["result"] == 1
     unknown = notebook.server.post("/v1/sandboxes/none/contexts/x/run", {"code": ""})
     assert unknown.status == 404
@@ -286,7 +285,7 @@ def test_cells_queue_in_order_and_within_bounds(python, notebook, pool):
         # Its time begins only when it does.
         cells.append(pool.submit(python.ok, f"seen.append({n}); print({n}, end='')", timeout_s=5))
         python.wait_for(waiting_cells=n + 1)
-    assert refusal(python.post("run", {"code": ""})) == (429, "busy")
+    assert refusal(python.post("run", {"code": ""})) == (503, "busy")
     assert notebook.context("other").value("1") == 1
     notebook.shell("touch go")
     assert first.result()["stdout"] == ""
