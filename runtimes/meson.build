@@ -1,4 +1,6 @@
 runtime_files = files(
+  'bash/bash',
+  'bash/hutch_session.sh',
   'node/hutch_cell.js',
   'node/hutch_channel.js',
   'node/hutch_context.js',

@@ -2,20 +2,21 @@
  * loop. */
 #pragma once
 
-#include "engine/catalog.h"
-#include "engine/run.h"
+#include "engine/supply.h"
 #include "net/dial.h"
 
 struct directory;
 struct jobs;
 struct engine;
 struct run;
+struct supply;
 
 struct engine_config {
     const char *programs;
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
     enum store_use store_use;
+    enum image_scratch image_scratch;
     const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
     const struct network_policy *network; /* NULL means off */
     struct upstream_config upstream;
@@ -50,6 +51,8 @@ void engine_drop(struct engine **engine);
 int engine_shed_privileges(struct error *err);
 
 struct run_events {
+    /* If set, nothing is run: this takes over an empty sandbox, perhaps within engine_submit. */
+    void (*take_sandbox)(void *context, struct supply *supply, struct guest *guest);
     void (*started)(void *context); /* may be NULL; `done` may come in its place */
     void (*output)(void *context);  /* the result's out or err has grown; may be NULL */
     void (*done)(void *context);
@@ -70,6 +73,10 @@ const struct run_result *run_result_of(const struct run *run);
 void run_drop(struct run **run);
 
 struct directory *engine_directory(struct engine *engine);
+struct boxes *engine_boxes(const struct engine *engine);
+
+/* For an engine that is about to be dropped: starts deleting what its runs left on the disk. */
+void engine_tidy(struct engine *engine);
 
 /* For changes to the environments: see jobs.h and upload.h. */
 struct jobs *engine_jobs(const struct engine *engine);

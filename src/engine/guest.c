@@ -6,10 +6,12 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "engine/disks.h"
 
 struct guest {
     const struct isolation_class *class;
     struct sandbox *sandbox; /* NULL once dropped from within a callback */
+    struct disk *disk;
     int stream;
     struct event *readable;
     struct event *writable;
@@ -46,6 +48,8 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
     while (guest->listener.frame && (found = frame_next(&rest, &frame)) > 0)
         guest->listener.frame(guest->listener.context, &frame);
     buffer_consume(&guest->inbox, guest->inbox.size - rest.size);
+    if (guest->inbox.size == 0)
+        buffer_drop(&guest->inbox);
     if (guest->listener.closed && (got <= 0 || found < 0)) {
         struct guest_listener listener = guest->listener;
         guest_stop_listening(guest);
@@ -57,16 +61,25 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
 }
 
 /* A failure to write shows again on the reading side, after whatever init said last. */
-static void on_writable(evutil_socket_t fd, UNUSED short what, void *context)
+static void write_outbox(struct guest *guest)
+{
+    ssize_t sent =
+        send(guest->stream, guest->outbox.data + guest->sent, guest_backlog(guest), MSG_NOSIGNAL);
+    guest->sent += sent > 0 ? (size_t)sent : 0;
+    if (guest_backlog(guest) > 0 && (sent >= 0 || errno == EAGAIN || errno == EINTR)) {
+        (void)event_add(guest->writable, NULL);
+        return;
+    }
+    buffer_drop(&guest->outbox);
+    guest->sent = 0;
+}
+
+static void on_writable(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct guest *guest = context;
-    ssize_t sent =
-        send(fd, guest->outbox.data + guest->sent, guest->outbox.size - guest->sent, MSG_NOSIGNAL);
-    guest->sent += sent > 0 ? (size_t)sent : 0;
-    if (guest->sent < guest->outbox.size && (sent >= 0 || errno == EAGAIN || errno == EINTR))
-        (void)event_add(guest->writable, NULL);
-    else
-        buffer_drop(&guest->outbox);
+    write_outbox(guest);
+    if (guest_backlog(guest) == 0 && guest->listener.sent)
+        guest->listener.sent(guest->listener.context);
 }
 
 int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
@@ -86,6 +99,24 @@ int guest_create(const struct guest_host *host, const struct sandbox_spec *spec,
     return 0;
 }
 
+int guest_create_on_disk(const struct guest_host *host, struct sandbox_spec spec,
+                         struct guest_listener listener, struct guest **out, struct error *err)
+{
+    AUTO(disk_release) struct disk *disk = disk_create(host->disks, err);
+    if (!disk)
+        return error_result(err);
+    spec.storage.disk = disk_path(disk);
+    if (guest_create(host, &spec, listener, out, err) < 0)
+        return error_result(err);
+    (*out)->disk = disk_hold(host->disks, disk_id(disk));
+    return 0;
+}
+
+struct disk *guest_disk(const struct guest *guest)
+{
+    return guest->disk;
+}
+
 void guest_listen(struct guest *guest, struct guest_listener listener)
 {
     guest->listener = listener;
@@ -99,9 +130,20 @@ void guest_stop_listening(struct guest *guest)
 
 void guest_send(struct guest *guest, struct buffer *frames)
 {
-    guest->outbox = buffer_take(frames);
+    if (guest_backlog(guest) == 0) {
+        guest->outbox = buffer_take(frames);
+        write_outbox(guest);
+        return;
+    }
+    buffer_consume(&guest->outbox, guest->sent);
     guest->sent = 0;
-    on_writable(guest->stream, EV_WRITE, guest);
+    buffer_add_span(&guest->outbox, buffer_span(frames));
+    buffer_drop(frames);
+}
+
+size_t guest_backlog(const struct guest *guest)
+{
+    return guest->outbox.size - guest->sent;
 }
 
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context)
@@ -130,6 +172,17 @@ int guest_fork(struct guest *guest, struct template *template, const char *door,
     return guest->class->sandbox_fork(guest->sandbox, template, door, report, err);
 }
 
+void guest_pause(struct guest *guest, bool paused)
+{
+    guest->class->sandbox_pause(guest->sandbox, paused);
+}
+
+void guest_end(struct guest *guest, void (*ended)(void *context), void *context)
+{
+    guest_stop_listening(guest);
+    guest->class->sandbox_end(guest->sandbox, ended, context);
+}
+
 void guest_drop(struct guest **guest)
 {
     struct guest *dropped = *guest;
@@ -139,6 +192,7 @@ void guest_drop(struct guest **guest)
     guest_stop_listening(dropped);
     dropped->class->sandbox_release(dropped->sandbox);
     dropped->sandbox = NULL;
+    disk_release(&dropped->disk);
     if (!dropped->dispatching)
         free_guest(dropped);
 }

@@ -37,3 +37,16 @@ enum language language_of_file(const char *path)
         language++;
     return language;
 }
+
+void language_add_bash(struct buffer *out, struct span code)
+{
+    code = span_without_bom(code);
+    const char *first_break = memchr(code.data, '\n', code.size);
+    bool crlf = first_break && first_break > code.data && first_break[-1] == '\r';
+    char *room = buffer_reserve(out, code.size);
+    size_t size = 0;
+    for (size_t i = 0; i < code.size; i++)
+        if (!crlf || code.data[i] != '\r' || i + 1 == code.size || code.data[i + 1] != '\n')
+            room[size++] = code.data[i];
+    buffer_commit(out, size);
+}

@@ -78,19 +78,10 @@ static void write_file(struct buffer *out, const char *path, struct span content
         frame_add(out, FRAME_FILE_DATA, content);
 }
 
-/* Python and Node accept a script saved on Windows; bash has to be helped. */
 static void write_shell_script(struct buffer *out, const char *path, struct span code)
 {
-    code = span_without_bom(code);
-    const char *first_break = memchr(code.data, '\n', code.size);
-    bool crlf = first_break && first_break > code.data && first_break[-1] == '\r';
     AUTO(buffer_drop) struct buffer script = {0};
-    char *room = buffer_reserve(&script, code.size);
-    size_t size = 0;
-    for (size_t i = 0; i < code.size; i++)
-        if (!crlf || code.data[i] != '\r' || i + 1 == code.size || code.data[i + 1] != '\n')
-            room[size++] = code.data[i];
-    buffer_commit(&script, size);
+    language_add_bash(&script, code);
     write_file(out, path, buffer_span(&script));
 }
 

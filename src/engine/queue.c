@@ -122,6 +122,7 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
     result->usage.template = source ? source->kind->name : NULL;
     if (!run->supply)
         supply_hold(run->supply = supply);
+    run->execution.meter.host = &supply->host;
     execution_start(&run->execution, supply->host.loop, guest, &supply->environment,
                     source != NULL);
     leave_state(run);
@@ -130,6 +131,14 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
     if (run->events.started)
         event_active(run->timer, EV_TIMEOUT, 0);
     run->queue->running += !run->for_job;
+    supply_refill_within(supply, REFILL_AFTER_START_MS);
+}
+
+static void hand_over(struct run *run, struct supply *supply, struct guest *guest)
+{
+    run->events.take_sandbox(run->events.context, supply, guest);
+    leave_state(run);
+    event_active(run->timer, EV_TIMEOUT, 0);
     supply_refill_within(supply, REFILL_AFTER_START_MS);
 }
 
@@ -182,7 +191,9 @@ static bool try_to_start(struct run *run)
     if (!pool)
         return false;
     struct guest *guest = pool_take(pool);
-    if (guest)
+    if (guest && run->events.take_sandbox)
+        hand_over(run, supply, guest);
+    else if (guest)
         start(run, supply, guest, pool->source);
     else
         pool->demand++;

@@ -62,13 +62,15 @@ static void on_failed(void *context, struct pool *pool, const char *why, bool ou
 }
 
 static struct pool *find_pool(struct supply *supply, struct catalog_entry *source,
-                              struct sandbox_shape shape)
+                              struct sandbox_shape shape, bool as_root)
 {
+    as_root |= supply->environment.as_root;
     struct pool *stalest = NULL;
     size_t count = 0;
     for (struct pool *pool = TAILQ_FIRST(&supply->pools); pool;
          pool = TAILQ_NEXT(pool, entry), count++) {
-        if (pool->source == source && memcmp(&pool->shape, &shape, sizeof shape) == 0)
+        if (pool->source == source && pool->as_root == as_root &&
+            memcmp(&pool->shape, &shape, sizeof shape) == 0)
             return pool;
         if (!pool->standing && pool->demand == 0 && (!stalest || pool->used_ms < stalest->used_ms))
             stalest = pool;
@@ -78,7 +80,12 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
     struct pool *pool =
         pool_new(&supply->host, source, shape,
                  (struct pool_events){.ready = on_ready, .failed = on_failed, .context = supply});
-    pool->as_root = supply->environment.as_root;
+    pool->as_root = as_root;
+    enum image_scratch scratch = supply->terms->image_scratch;
+    if (supply->environment.is_image && !supply->environment.is_for_job &&
+        (scratch == SCRATCH_AUTO ? !supply->terms->traits.has_memory_xattrs
+                                 : scratch == SCRATCH_DISK))
+        pool->storage = POOL_ON_SCRATCH_DISK;
     TAILQ_INSERT_TAIL(&supply->pools, pool, entry);
     return pool;
 }
@@ -86,7 +93,8 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
 static void add_standing_pool(struct supply *supply, struct catalog_entry *source,
                               enum language language)
 {
-    find_pool(supply, source, shape_of(&supply->terms->usual_limits, language))->standing = true;
+    find_pool(supply, source, shape_of(&supply->terms->usual_limits, language), false)->standing =
+        true;
     supply_refill_within(supply, 0);
 }
 
@@ -185,7 +193,8 @@ struct supply *supply_open(struct supply_terms *terms, struct environment *envir
     supply->environment = *environment;
     *environment = (struct environment){0};
     supply->style = terms->pool_size > 0 ? style : SUPPLY_BARE;
-    supply->host = (struct guest_host){.loop = terms->loop, .class = terms->class};
+    supply->host =
+        (struct guest_host){.loop = terms->loop, .class = terms->class, .disks = terms->disks};
     supply->used_ms = clock_ms();
     (void)error_set(&supply->fault, EAGAIN, "the server is starting");
     TAILQ_INIT(&supply->pools);
@@ -252,7 +261,8 @@ struct pool *supply_pool_for(struct supply *supply, const struct run_request *re
         return NULL;
     if (source && !launch_suits_fork(request, buffer_span(&source->modules)))
         source = NULL;
-    struct pool *pool = find_pool(supply, source, shape_of(&request->limits, request->language));
+    struct pool *pool =
+        find_pool(supply, source, shape_of(&request->limits, request->language), request->as_root);
     pool->used_ms = clock_ms();
     return pool;
 }

@@ -22,7 +22,7 @@
 
 #include "base/fd.h"
 #include "base/packet.h"
-#include "guest/protocol.h"
+#include "guest/service_protocol.h"
 #include "guest/workspace.h"
 
 /* Bytes on their way into one of the program's streams. */
@@ -138,6 +138,15 @@ static int start(struct init *init, struct span rules, struct error *err)
     return init->arguments.size > 0 ? start_command(init, err) : 0;
 }
 
+/* A run's init stays small, since what only a long-lived sandbox needs is another program. */
+static int become_service(struct init *init, struct error *err)
+{
+    if (workspace_end_file(&init->workspace, err) < 0)
+        return error_result(err);
+    execve(SERVICE_PROGRAM, (char *[]){"init", NULL}, (char *[]){NULL});
+    return error_errno(err, "start " SERVICE_PROGRAM);
+}
+
 static int obey(struct init *init, const struct frame *frame, struct error *err)
 {
     switch (frame->type) {
@@ -162,6 +171,8 @@ static int obey(struct init *init, const struct frame *frame, struct error *err)
         return 0;
     case FRAME_START:
         return start(init, frame->payload, err);
+    case FRAME_SERVE:
+        return become_service(init, err);
     default:
         return error_set(err, EPROTO, "an unknown frame");
     }

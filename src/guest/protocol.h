@@ -51,8 +51,8 @@ enum frame_type {
     FRAME_ARGUMENT,  /* a piece of the command's NUL-terminated words; none for a fork */
     FRAME_VARIABLE,  /* a piece of its NUL-terminated NAME=value pairs */
     FRAME_START,     /* struct artifact_rules */
-    FRAME_DIRECTORY, /* where the command starts, if not in the workspace */
     FRAME_SERVE,     /* instead of START, and last until READY: see service_protocol.h */
+    FRAME_DIRECTORY, /* where the command starts, if not in the workspace */
 };
 
 struct frame_header {
