@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import selectors
-from typing import Any, Coroutine
+from types import CodeType
+from typing import Any
 
+from hutch_cell import CO_COROUTINE
 from hutch_channel import CHANNEL_FD
 
 
@@ -18,12 +20,12 @@ class Awaiter:
         # An epoll set would be shared with every branch. poll keeps nothing in the kernel.
         return asyncio.SelectorEventLoop(selectors.PollSelector())
 
-    def run(self, cell: Coroutine[Any, Any, object]) -> object:
+    def run(self, parts: list[CodeType], namespace: dict[str, Any]) -> object:
         if self._loop.is_closed():
             self._loop = self._new_loop()
         asyncio.set_event_loop(self._loop)
         cancellations: list[BaseException] = []
-        task = self._loop.create_task(_note_cancellation(cell, cancellations))
+        task = self._loop.create_task(_evaluate(parts, namespace, cancellations))
         try:
             return self._loop.run_until_complete(task)
         except KeyboardInterrupt as error:
@@ -75,11 +77,15 @@ class Awaiter:
             asyncio.set_event_loop(loop)
 
 
-async def _note_cancellation(
-    cell: Coroutine[Any, Any, object], cancellations: list[BaseException]
+async def _evaluate(
+    parts: list[CodeType], namespace: dict[str, Any], cancellations: list[BaseException]
 ) -> object:
     try:
-        return await cell
+        for code in parts:
+            value = eval(code, namespace)
+            if code.co_flags & CO_COROUTINE:
+                value = await value
+        return value
     except asyncio.CancelledError as error:
         cancellations.append(error)
         raise

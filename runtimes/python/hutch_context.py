@@ -14,7 +14,7 @@ import sys
 import time
 
 import hutch_home
-from hutch_cell import Sources, compile_cell, describe_value
+from hutch_cell import CO_COROUTINE, Sources, compile_cell, describe_value
 from hutch_channel import FRAME_ERROR, FRAME_RESULT, Channel
 from hutch_imports import import_in_context
 
@@ -34,7 +34,6 @@ FRAME_OPEN = 32
 FRAME_DISPLAY = 33
 FRAME_DISPLAY_END = 34
 FRAME_DONE = 35
-CO_COROUTINE = 0x80
 # Importing one of these brings in the code that makes it show things.
 DISPLAYING_MODULES = frozenset({"matplotlib.pyplot", "IPython.display", "PIL.Image"})
 
@@ -154,8 +153,7 @@ class Context:
         self._prepare(name, cell["code"])
         value = None
         try:
-            for code in compile_cell(cell["code"], name):
-                value = self._evaluate(code)
+            value = self._evaluate(compile_cell(cell["code"], name))
             if value is None:
                 return False
             vars(builtins)["_"] = value
@@ -180,12 +178,13 @@ class Context:
         if "linecache" in sys.modules or "inspect" in source or "traceback" in source:
             self.sources.publish()
 
-    def _evaluate(self, code: CodeType) -> object:
-        value = eval(code, self.namespace)
-        if not code.co_flags & CO_COROUTINE:
-            return value
-        self.awaiter = self.awaiter or import_in_context("hutch_await").Awaiter()
-        return self.awaiter.run(value)
+    def _evaluate(self, parts: list[CodeType]) -> object:
+        if any(code.co_flags & CO_COROUTINE for code in parts):
+            self.awaiter = self.awaiter or import_in_context("hutch_await").Awaiter()
+            return self.awaiter.run(parts, self.namespace)
+        for code in parts:
+            value = eval(code, self.namespace)
+        return value
 
 
 def flush_streams() -> None:

@@ -10,7 +10,7 @@
 
 static const struct route *const route_tables[] = {
     native_routes,  environment_routes, sandbox_routes, process_routes,
-    session_routes, file_routes,        ragflow_routes};
+    session_routes, context_routes,     file_routes,    ragflow_routes};
 
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
 {

@@ -68,6 +68,7 @@ extern const struct route environment_routes[];
 extern const struct route sandbox_routes[];
 extern const struct route process_routes[];
 extern const struct route session_routes[];
+extern const struct route context_routes[];
 extern const struct route file_routes[];
 extern const struct route ragflow_routes[];
 

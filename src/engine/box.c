@@ -21,6 +21,7 @@ struct box {
     struct service *service;
     struct commands *commands;
     struct sessions *sessions;
+    struct contexts *contexts;
     LIST_HEAD(, box_visit) visits;
 };
 
@@ -35,6 +36,7 @@ void box_delete(struct box *box, const char *why)
         box_leave(LIST_FIRST(&box->visits));
     LIST_REMOVE(box, entry);
     run_drop(&box->wait);
+    contexts_drop(&box->contexts, why);
     sessions_drop(&box->sessions, why);
     commands_drop(&box->commands);
     service_drop(&box->service, why);
@@ -66,6 +68,11 @@ static void take_sandbox(void *context, struct supply *supply, struct guest *gue
                      (struct service_events){.lost = on_lost, .context = box});
     box->commands = commands_new(box->service);
     box->sessions = sessions_new(box->service);
+    box->contexts = contexts_new(
+        (struct context_home){box->service,
+                              guest,
+                              {buffer_span(&variables), environment->directory ?: GUEST_WORKSPACE},
+                              supply});
     directory_add(box->boxes->queue->directory, &box->listing, guest, &box->gateway);
 }
 
@@ -147,6 +154,11 @@ struct commands *box_commands(const struct box *box)
 struct sessions *box_sessions(const struct box *box)
 {
     return box->sessions;
+}
+
+struct contexts *box_contexts(const struct box *box)
+{
+    return box->contexts;
 }
 
 struct boxes *boxes_new(struct queue *queue)

@@ -1,6 +1,7 @@
 /* A long-lived sandbox. (`struct sandbox` is the isolation's.) */
 #pragma once
 
+#include "engine/context.h"
 #include "engine/engine.h"
 #include "engine/session.h"
 
@@ -34,6 +35,7 @@ const struct limits *box_limits(const struct box *box);
 struct service *box_service(const struct box *box);
 struct commands *box_commands(const struct box *box);
 struct sessions *box_sessions(const struct box *box);
+struct contexts *box_contexts(const struct box *box);
 
 /* For the engine. */
 struct queue;

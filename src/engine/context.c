@@ -13,6 +13,7 @@
 #define MAX_INTERRUPTS 5
 /* The next cell waits this long after a signal, which might otherwise land in it. */
 #define SIGNAL_SETTLING_MS 25
+#define MEASUREMENT_TIMEOUT_MS 2000
 #define BRANCH_TIMEOUT_MS 30e3
 
 #define STATE_IS_LOST "its variables are lost, and the next cell starts afresh"
@@ -38,15 +39,15 @@ void context_finish_cell(struct context *context)
         context_advance_soon(context);
 }
 
-static void lose_interpreter(struct context *context)
+static void lose_runtime(struct context *context)
 {
     struct cell *cell = running_cell(context);
     if (cell) {
         cell->result.state_lost = true;
         cell->result.run.exit_code = cell->result.run.exit_code ?: 128 + SIGKILL;
     }
-    interpreter_drop(&context->twin);
-    interpreter_drop(&context->interpreter);
+    runtime_drop(&context->twin);
+    runtime_drop(&context->runtime);
     context->has_lost_state |= context->has_state;
     context->has_state = false;
     context->signals_sent = 0;
@@ -54,7 +55,7 @@ static void lose_interpreter(struct context *context)
 
 void context_abort(struct context *context, const char *type, const char *why)
 {
-    lose_interpreter(context);
+    lose_runtime(context);
     for (struct cell *cell; (cell = TAILQ_FIRST(&context->cells));) {
         run_result_fail(&cell->result.run, RUN_ERROR, type, "%s before the cell %s", why,
                         cell->began_ms > 0 ? "ended" : "began");
@@ -64,7 +65,7 @@ void context_abort(struct context *context, const char *type, const char *why)
 
 static void send_interrupt(struct context *context)
 {
-    struct process *process = interpreter_process(context->interpreter);
+    struct process *process = runtime_process(context->runtime);
     /* In this order, or the cell could go on as if its child had simply ended. */
     process_signal(process, SIGINT, REACH_PROCESS);
     process_signal(process, context->signals_sent == 0 ? SIGINT : SIGKILL, REACH_OFFSPRING);
@@ -76,7 +77,8 @@ static void send_interrupt(struct context *context)
 static void stop_cell(struct context *context, enum cell_stop stop)
 {
     struct cell *cell = running_cell(context);
-    if (stop == STOP_NONE || cell->stop != STOP_NONE || cell->kind != CELL_CODE)
+    if (stop == STOP_NONE || cell->stop != STOP_NONE || cell->kind != CELL_CODE ||
+        !context->runtime)
         return;
     cell->stop = stop;
     send_interrupt(context);
@@ -88,10 +90,12 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *owner)
     struct cell *cell = running_cell(context);
     if (!cell) {
         context_advance_soon(context);
+    } else if (!context->runtime) {
+        context_finish_cell(context); /* the sandbox was not measured in time */
     } else if (cell->kind == CELL_BRANCH) {
         run_result_fail(&cell->result.run, RUN_ERROR, "branch_failed",
                         "the context did not answer and was killed: " STATE_IS_LOST);
-        lose_interpreter(context);
+        lose_runtime(context);
         context_finish_cell(context);
     } else if (cell->stop == STOP_NONE) {
         stop_cell(context, STOP_TIMEOUT);
@@ -99,14 +103,14 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *owner)
         send_interrupt(context);
     } else {
         cell_fail_as_stopped(cell, "it would not stop, so the context was killed: " STATE_IS_LOST);
-        lose_interpreter(context);
+        lose_runtime(context);
         context_finish_cell(context);
     }
 }
 
 static void begin_code(struct context *context, struct cell *cell)
 {
-    struct process *process = interpreter_process(context->interpreter);
+    struct process *process = runtime_process(context->runtime);
     AUTO(buffer_drop) struct buffer request = {0};
     cell->result.execution_count = ++context->execution_count;
     cell->result.restarted = context->has_lost_state;
@@ -127,21 +131,19 @@ static void begin_code(struct context *context, struct cell *cell)
 }
 
 /* One that has run nothing yet is replaced if another template suits the cell better. */
-static void provide_interpreter(struct context *context, struct cell *cell)
+static void provide_runtime(struct context *context, struct cell *cell)
 {
-    if (context->interpreter && (context->has_state || cell->has_chosen || cell->kind != CELL_CODE))
+    if (context->runtime && (context->has_state || cell->has_chosen || cell->kind != CELL_CODE))
         return;
     const struct context_home *home = &context->set->home;
     struct context_spec spec = context_spec_of(context);
-    struct catalog_entry *template =
-        interpreter_template_for(home, &spec, buffer_span(&cell->code));
-    if (context->interpreter && template == context->chosen_template)
+    struct catalog_entry *template = runtime_template_for(home, &spec, buffer_span(&cell->code));
+    if (context->runtime && template == context->chosen_template)
         return;
-    interpreter_drop(&context->interpreter);
-    cell->interpreters_started++;
+    runtime_drop(&context->runtime);
+    cell->runtimes_started++;
     context->chosen_template = template;
-    context->interpreter =
-        interpreter_start(home, &spec, template, context_interpreter_events(context));
+    context->runtime = runtime_start(home, &spec, template, context_runtime_events(context));
 }
 
 static void on_advance(UNUSED evutil_socket_t fd, UNUSED short what, void *owner)
@@ -154,16 +156,16 @@ static void on_advance(UNUSED evutil_socket_t fd, UNUSED short what, void *owner
     }
     if (!cell || cell->began_ms > 0)
         return;
-    provide_interpreter(context, cell);
+    provide_runtime(context, cell);
     cell->has_chosen = true;
     double unsettled_ms = context->signalled_ms + SIGNAL_SETTLING_MS - clock_ms();
     if (unsettled_ms > 0)
         timer_arm(context->timer, unsettled_ms);
-    if (unsettled_ms > 0 || !interpreter_process(context->interpreter))
+    if (unsettled_ms > 0 || !runtime_process(context->runtime))
         return;
     (void)evtimer_del(context->timer);
     cell->began_ms = clock_ms();
-    cell->result.run.usage.template = interpreter_template_name(context->interpreter);
+    cell->result.run.usage.template = runtime_template_name(context->runtime);
     if (cell->kind == CELL_CODE) {
         begin_code(context, cell);
     } else if (cell->kind == CELL_BRANCH) {
@@ -186,7 +188,7 @@ static void on_output(void *owner, enum stream stream, struct span bytes)
     struct cell *first = TAILQ_FIRST(&context->cells);
     if (running_cell(context))
         stop_cell(context, cell_add_output(first, stream, bytes));
-    else if (first && first->kind == CELL_CODE && !interpreter_process(context->interpreter))
+    else if (first && first->kind == CELL_CODE && !runtime_process(context->runtime))
         (void)cell_add_output(first, stream, bytes);
 }
 
@@ -204,7 +206,7 @@ static void on_frame(void *owner, const struct frame *frame)
         return;
     }
     if (cell->stop != STOP_NONE)
-        process_signal(interpreter_process(context->interpreter), SIGKILL, REACH_OFFSPRING);
+        process_signal(runtime_process(context->runtime), SIGKILL, REACH_OFFSPRING);
     cell_conclude(cell);
     context_finish_cell(context);
 }
@@ -238,31 +240,56 @@ static void fail_for_end(struct cell *cell, const struct process_end *end)
                         "the context crashed: %s; " STATE_IS_LOST, why.data);
 }
 
+/* A cell that is still running without an interpreter waits to learn what killed that. */
+static void on_measured(void *owner, const struct sandbox_usage *usage)
+{
+    struct contexts *contexts = owner;
+    bool was_memory = usage->memory_kills > contexts->memory_kills;
+    contexts->memory_kills = usage->memory_kills;
+    struct context *context = NULL;
+    TAILQ_FOREACH(context, &contexts->all, entry)
+    {
+        struct cell *cell = context->runtime ? NULL : running_cell(context);
+        if (cell && was_memory)
+            run_result_fail(
+                &cell->result.run, RUN_MEMORY_LIMIT, "memory_limit",
+                "the sandbox reached limits.memory_mb, and the context was killed: " STATE_IS_LOST);
+        if (cell)
+            context_finish_cell(context);
+    }
+}
+
 static void on_ended(void *owner, const struct process_end *end)
 {
     struct context *context = owner;
     struct cell *cell = TAILQ_FIRST(&context->cells);
     /* A cell that has not begun fails only if the interpreter was started for it. */
-    bool is_hit = cell && (cell->began_ms > 0 || cell->interpreters_started > 0);
-    lose_interpreter(context);
+    bool is_hit = cell && (cell->began_ms > 0 || cell->runtimes_started > 0);
+    lose_runtime(context);
     if (!is_hit) {
         context_advance_soon(context);
         return;
     }
     bool is_stillborn = cell->kind == CELL_START;
     fail_for_end(cell, end);
+    if (cell->kind == CELL_CODE && cell->began_ms > 0 && end->exit.signal == SIGKILL &&
+        !end->failure.code) {
+        guest_measure(context->set->home.guest, on_measured, context->set);
+        timer_arm(context->timer, MEASUREMENT_TIMEOUT_MS);
+        return;
+    }
     context_finish_cell(context);
     if (is_stillborn)
         context_delete(context);
 }
 
-struct interpreter_events context_interpreter_events(struct context *context)
+struct runtime_events context_runtime_events(struct context *context)
 {
-    return (struct interpreter_events){.opened = on_opened,
-                                       .output = on_output,
-                                       .frame = on_frame,
-                                       .ended = on_ended,
-                                       .context = context};
+    return (struct runtime_events){.opened = on_opened,
+                                   .output = on_output,
+                                   .frame = on_frame,
+                                   .ended = on_ended,
+                                   .context = context};
 }
 
 void context_init(struct context *context)

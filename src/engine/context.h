@@ -19,7 +19,8 @@ struct cell;
 struct context;
 struct contexts;
 
-/* What contexts need of their sandbox. All of it must outlast them. */
+/* What contexts need of their sandbox. All but the defaults, which are copied, must outlast them.
+ */
 struct context_home {
     struct service *service;
     struct guest *guest;
@@ -28,7 +29,7 @@ struct context_home {
 };
 
 struct contexts *contexts_new(struct context_home home);
-/* Their cells end as "sandbox_lost", with that reason. *contexts may be NULL. */
+/* Just before the service and the guest. Cells end as "sandbox_lost". *contexts may be NULL. */
 void contexts_drop(struct contexts **contexts, const char *why);
 
 /* Pointers to contexts are good until control returns to the event loop. */
@@ -82,7 +83,7 @@ struct cell_request {
     struct span code;      /* UTF-8 */
     struct span variables; /* as a context's, for this cell alone */
     double timeout_s;      /* from when it begins to run; zero for none */
-    size_t output_limit; /* for stdout, stderr and the result together */
+    size_t output_limit;   /* for stdout, stderr and the result together */
     struct span twin;      /* the new context's name; empty to have one made up */
 };
 

@@ -7,7 +7,7 @@
 static void fail(struct context *context, const char *why)
 {
     struct cell *cell = TAILQ_FIRST(&context->cells);
-    interpreter_drop(&context->twin);
+    runtime_drop(&context->twin);
     if (cell->result.run.status == RUN_OK)
         run_result_fail(&cell->result.run, RUN_ERROR, "branch_failed", "no twin was made: %s", why);
 }
@@ -26,9 +26,9 @@ static void name_twin(struct context *parent, struct cell *cell)
     twin->execution_count = parent->execution_count;
     twin->has_state = parent->has_state;
     twin->chosen_template = parent->chosen_template;
-    twin->interpreter = parent->twin;
+    twin->runtime = parent->twin;
     parent->twin = NULL;
-    interpreter_listen(twin->interpreter, context_interpreter_events(twin));
+    runtime_listen(twin->runtime, context_runtime_events(twin));
     (void)snprintf(cell->result.context, sizeof cell->result.context, "%s", twin->name);
 }
 
@@ -37,7 +37,7 @@ void branch_advance(struct context *context)
     struct cell *cell = TAILQ_FIRST(&context->cells);
     struct run_result *run = &cell->result.run;
     if (!cell->is_answered ||
-        (run->exit_code == 0 && context->twin && !interpreter_process(context->twin)))
+        (run->exit_code == 0 && context->twin && !runtime_process(context->twin)))
         return;
     if (run->exit_code != 0 && run->status == RUN_OK) {
         cell_conclude(cell);
@@ -49,7 +49,7 @@ void branch_advance(struct context *context)
     /* Nobody would learn the name of a twin whose cell has been dropped. */
     if (run->status == RUN_OK && cell->events.done)
         name_twin(context, cell);
-    interpreter_drop(&context->twin);
+    runtime_drop(&context->twin);
     context_finish_cell(context);
 }
 
@@ -67,12 +67,12 @@ static void on_twin_ended(void *parent, const struct process_end *end)
 void branch_begin(struct context *context)
 {
     struct cell *cell = TAILQ_FIRST(&context->cells);
-    struct interpreter_events events = {
+    struct runtime_events events = {
         .opened = on_twin_opened, .ended = on_twin_ended, .context = context};
     struct error err;
     if (context->has_lost_state)
         fail(context, "the context has crashed, and its variables are lost");
-    else if (interpreter_branch(context->interpreter, events, &context->twin, &err) < 0)
+    else if (runtime_branch(context->runtime, events, &context->twin, &err) < 0)
         fail(context, err.text);
     if (!context->twin) {
         cell->is_answered = true;

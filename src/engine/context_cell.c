@@ -154,8 +154,8 @@ void cell_fail_as_stopped(struct cell *cell, const char *outcome)
                         "the cell reached timeout_s, which is %.10g; %s", cell->timeout_s, outcome);
     else if (cell->stop == STOP_OUTPUT_LIMIT)
         run_result_fail(run, RUN_OUTPUT_LIMIT, "output_limit",
-                        "the cell reached output_kb, which is %zu; %s",
-                        cell->output_limit / KIB, outcome);
+                        "the cell reached output_kb, which is %zu; %s", cell->output_limit / KIB,
+                        outcome);
     else if (cell->stop == STOP_DISPLAY_LIMIT)
         run_result_fail(run, RUN_OUTPUT_LIMIT, "output_limit",
                         "the cell's displays exceeded %d, or %zu MiB; %s", MAX_DISPLAYS,

@@ -22,7 +22,7 @@ struct cell {
     double submitted_ms;
     double began_ms; /* zero while it waits */
     enum cell_stop stop;
-    unsigned interpreters_started;
+    unsigned runtimes_started;
     bool has_chosen; /* a template, which happens once for each cell */
     bool is_answered;
     size_t output_size;

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "engine/context_cell.h"
-#include "engine/context_interpreter.h"
+#include "engine/context_runtime.h"
 
 struct contexts {
     struct context_home home;
+    struct buffer variables; /* its defaults point to these two */
+    char *folder;
     TAILQ_HEAD(, context) all;
     unsigned count;
+    uint64_t memory_kills; /* in the sandbox, when a context was last killed */
 };
 
 struct context {
@@ -19,7 +22,7 @@ struct context {
     enum language language;
     struct buffer variables;
 
-    struct interpreter *interpreter;
+    struct runtime *runtime;
     const struct catalog_entry *chosen_template;
     unsigned execution_count;
     bool has_state;      /* code has run in the interpreter */
@@ -30,13 +33,13 @@ struct context {
     struct event *timer;
     unsigned signals_sent;
     double signalled_ms;
-    struct interpreter *twin; /* while a branch is being made */
+    struct runtime *twin; /* while a branch is being made */
 };
 
 void context_init(struct context *context);
 /* Ends every cell with that error, and the interpreter. */
 void context_abort(struct context *context, const char *type, const char *why);
-struct interpreter_events context_interpreter_events(struct context *context);
+struct runtime_events context_runtime_events(struct context *context);
 /* Looks, from the event loop, whether the first cell can begin or end. */
 void context_advance_soon(struct context *context);
 /* Ends the first cell, and lets the next begin. */

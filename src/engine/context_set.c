@@ -11,6 +11,10 @@ struct contexts *contexts_new(struct context_home home)
 {
     struct contexts *contexts = NEW(struct contexts);
     contexts->home = home;
+    buffer_add_span(&contexts->variables, home.defaults.variables);
+    contexts->folder = string_format("%s", home.defaults.folder);
+    contexts->home.defaults =
+        (struct service_defaults){buffer_span(&contexts->variables), contexts->folder};
     TAILQ_INIT(&contexts->all);
     return contexts;
 }
@@ -37,6 +41,8 @@ void contexts_drop(struct contexts **contexts, const char *why)
         next = TAILQ_NEXT(context, entry);
         remove_context(context, "sandbox_lost", why);
     }
+    buffer_drop(&(*contexts)->variables);
+    free((*contexts)->folder);
     free(*contexts);
     *contexts = NULL;
 }
@@ -138,9 +144,9 @@ struct context_status context_status_of(const struct context *context)
     const struct cell *cell = NULL;
     TAILQ_FOREACH(cell, &context->cells, entry)
     status.waiting_cells += cell->began_ms == 0;
-    if (interpreter_process(context->interpreter))
+    if (runtime_process(context->runtime))
         status.state = TAILQ_EMPTY(&context->cells) ? CONTEXT_IDLE : CONTEXT_BUSY;
-    else if (context->interpreter || !TAILQ_EMPTY(&context->cells))
+    else if (context->runtime || !TAILQ_EMPTY(&context->cells))
         status.state = CONTEXT_STARTING;
     return status;
 }

@@ -6,39 +6,18 @@ import textwrap
 import pytest
 
 from harness import read_events, wait_until
+from sandboxes import Sandbox, ok
 
 # Any variable that an interpreter reads as it starts rules a fork out.
 EXEC_ENV = {"TZ": "UTC"}
 
 
-class Notebook:
-    def __init__(self, server, **fields):
-        created = server.post("/v1/sandboxes", fields)
-        assert created.status in (200, 201), created.body
-        self.server = server
-        self.path = f"/v1/sandboxes/{created.json['id']}"
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.server.request("DELETE", self.path)
-
-    def post(self, tail, body=None):
-        return self.server.post(f"{self.path}/contexts{tail}", body)
-
+class Notebook(Sandbox):
     def create(self, **fields):
-        response = self.post("", fields)
-        assert response.status == 201, response.body
-        return Context(self, response.json["name"])
+        return Context(self, ok(self.post("/contexts", fields), 201)["name"])
 
     def listed(self):
-        return self.server.get(f"{self.path}/contexts").json["contexts"]
-
-    def shell(self, script):
-        reply = self.server.post(f"{self.path}/exec", {"command": ["sh", "-c", script]}).json
-        assert reply["status"] == "ok", reply
-        return reply["stdout"]
+        return ok(self.get("/contexts"))["contexts"]
 
     def context(self, name="main", language="python"):
         """One that its first cell will create."""

@@ -74,7 +74,7 @@ def test_the_first_cell_chooses_the_template(each_server, language, code, templa
 
 @pytest.mark.parametrize("folder", [".", "$(python3 -m site --user-site)"], ids=["cwd", "home"])
 def test_files_that_shadow_a_preload_mean_an_exec(notebook, folder):
-    notebook.shell(f"f={folder}; mkdir -p $f/numpy; echo 'MINE = 1' > $f/numpy/__init__.py")
+    notebook.sh(f"f={folder}; mkdir -p $f/numpy; echo 'MINE = 1' > $f/numpy/__init__.py")
     reply = notebook.context().ok("import numpy; numpy.MINE")
     assert (reply["result"], start_of(reply)) == (1, ("exec", None))
     light = notebook.context("light")
@@ -113,15 +113,15 @@ def test_a_fork_is_as_confined_as_a_command(each_server, language):
     with Notebook(each_server) as notebook:
         context = notebook.context(language=language)
         pid = context.value("import os; os.getpid()" if language == "python" else "process.pid")
-        status = notebook.shell(f"cat /proc/{pid}/status")
-        assert confinement(status) == confinement(notebook.shell("cat /proc/self/status"))
+        status = notebook.sh(f"cat /proc/{pid}/status")
+        assert confinement(status) == confinement(notebook.sh("cat /proc/self/status"))
         assert "\nPPid:\t1\n" in status and f"\nNSsid:\t{pid}\n" in status
         inside = (
             f"import subprocess; subprocess.getoutput({script!r})"
             if language == "python"
             else f"String(require('child_process').execSync({script!r})).trim()"
         )
-        assert context.value(inside) == notebook.shell(script).strip()
+        assert context.value(inside) == notebook.sh(script).strip()
 
 
 def test_a_fork_keeps_no_descriptor_but_its_streams(python):
@@ -151,7 +151,7 @@ def test_a_guest_that_stops_arrivals_sees_them_locked_down_and_stalls_nobody(eac
 
 
 def test_a_replaced_workspace_is_never_entered_with_privileges(notebook):
-    notebook.shell("cd /; rm -rf /workspace 2>/dev/null && ln -s /proc/1/fd /workspace; true")
+    notebook.sh("cd /; rm -rf /workspace 2>/dev/null && ln -s /proc/1/fd /workspace; true")
     reply = notebook.create(cwd="/tmp").ok("import os; os.getcwd()")
     assert (reply["result"], reply["usage"]["start"]) == ("/tmp", "fork")
 
@@ -159,7 +159,7 @@ def test_a_replaced_workspace_is_never_entered_with_privileges(notebook):
 def test_an_init_that_never_answers_stalls_nobody(start_server):
     server = start_server()
     with Notebook(server) as notebook, concurrent.futures.ThreadPoolExecutor() as pool:
-        init = sandbox_processes(server, notebook.shell("readlink /proc/self/ns/pid").strip())[0]
+        init = sandbox_processes(server, notebook.sh("readlink /proc/self/ns/pid").strip())[0]
         os.kill(init.pid, signal.SIGSTOP)
         try:
             stalled = [pool.submit(notebook.context(name).ok, "1") for name in "abc"]

@@ -79,7 +79,7 @@ def test_cells_mean_what_scripts_mean(javascript):
 
 
 def test_modules(javascript, notebook):
-    notebook.shell("""
+    notebook.sh("""
         echo 'export default 1; export const two = 2' > own.mjs
         mkdir -p node_modules/common ~/node_modules/homely
         echo 'exports.three = 3' > node_modules/common/index.js

@@ -116,7 +116,7 @@ def test_tasks_go_on_between_cells(python, notebook):
         task = asyncio.create_task(later())
         await asyncio.sleep(0)
     """)
-    notebook.shell("until [ -e mark ]; do sleep 0.01; done")
+    notebook.sh("until [ -e mark ]; do sleep 0.01; done")
     assert python.value("await task") == "done"
 
 
@@ -189,7 +189,7 @@ def test_objects_show_themselves(python):
 
 
 def test_ipythons_display_is_ours(python, notebook):
-    notebook.shell(
+    notebook.sh(
         "mkdir IPython; : > IPython/__init__.py; "
         "echo 'def display(*objects): print(*objects)' > IPython/display.py"
     )
@@ -248,7 +248,7 @@ def test_figures_and_images(python, preloaded):
 def test_the_sandboxs_own_modules_do_not_disturb_the_runtime(python, notebook):
     python.ok("1")
     names = "subprocess traceback linecache selectors token tokenize signal binascii fcntl"
-    notebook.shell(f"for name in {names}; do echo 'MINE = 1' > $name.py; done")
+    notebook.sh(f"for name in {names}; do echo 'MINE = 1' > $name.py; done")
     assert python.ok("!echo shell")["stdout"] == "shell\n"
     assert "1 / 0" in python.run("1 / 0")["error"]["traceback"]
     assert python.ok("display(range(1))")["displays"] == [{"text/plain": "range(0, 1)"}]

@@ -7,6 +7,7 @@ import pytest
 
 from harness import wait_until
 from notebooks import Notebook
+from sandboxes import refusal
 
 PRINT = {"python": "print", "javascript": "console.log"}
 SLEEP_JS = "const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));"
@@ -44,18 +45,14 @@ def pool():
 
 
 def sleepers(notebook):
-    return notebook.shell("cat /proc/[0-9]*/comm 2>/dev/null; true").split().count("sleep")
-
-
-def refusal(response):
-    return response.status, response.json["error"]["code"]
+    return notebook.sh("cat /proc/[0-9]*/comm 2>/dev/null; true").split().count("sleep")
 
 
 def test_create_list_and_delete(notebook):
-    notebook.shell("mkdir data")
+    notebook.sh("mkdir data")
     named = notebook.create(name="a-1", cwd="data", env={"COLOUR": "réd"})
     unnamed = notebook.create(language="javascript", cwd="/tmp", env={"COLOUR": "blue"})
-    home = notebook.shell("pwd").strip()
+    home = notebook.sh("pwd").strip()
     assert named.value("import os; os.getcwd(), os.environ['COLOUR']") == [f"{home}/data", "réd"]
     assert unnamed.value("[process.cwd(), process.env.COLOUR]") == ["/tmp", "blue"]
     assert notebook.listed() == [named.status(), unnamed.status()]
@@ -71,7 +68,7 @@ def test_create_list_and_delete(notebook):
     pid = named.value("os.getpid()")
     assert notebook.server.request("DELETE", named.path).status == 200
     assert notebook.listed() == [unnamed.status()]
-    notebook.shell(f"while [ -e /proc/{pid} ]; do sleep 0.01; done")
+    notebook.sh(f"while [ -e /proc/{pid} ]; do sleep 0.01; done")
 
 
 def test_a_context_sees_what_a_command_sees(server):
@@ -79,7 +76,7 @@ def test_a_context_sees_what_a_command_sees(server):
         script = "id -u; pwd; umask; env | grep -v '^_=' | sort"
         shell = f"import subprocess; subprocess.getoutput({script!r})"
         node = f"String(require('child_process').execSync({script!r})).trim()"
-        expected = notebook.shell(script).strip()
+        expected = notebook.sh(script).strip()
         assert "FROM_SANDBOX=yes" in expected
         assert notebook.context().value(shell) == expected
         assert notebook.context("js", "javascript").value(node) == expected
@@ -116,7 +113,7 @@ def test_a_cells_variables_last_for_that_cell(either):
     ids=lambda value: str(value)[:40],
 )
 def test_bad_requests_create_nothing(notebook, tail, body, status, named):
-    response = notebook.post(tail, body)
+    response = notebook.post(f"/contexts{tail}", body)
     assert response.status == status
     assert named in response.json["error"]["message"]
     assert notebook.listed() == []
@@ -124,7 +121,7 @@ def test_bad_requests_create_nothing(notebook, tail, body, status, named):
 
 def test_conflicts(python, notebook):
     python.ok("kept = 1")
-    assert refusal(notebook.post("", {"name": python.name})) == (409, "exists")
+    assert refusal(notebook.post("/contexts", {"name": python.name})) == (409, "exists")
     wrong = python.post("run", {"code": "1", "language": "javascript"})
     assert refusal(wrong) == (400, "invalid_request")
     assert python.post("run", {"code": "kept"}).json["result"] == 1
@@ -145,7 +142,7 @@ def test_streams_output_and_displays_in_order(python, notebook):
         assert next(events) == ("begun", {"execution_count": 1})
         assert next(events) == ("stdout", {"text": "one\n"})
         assert next(events) == ("display", {"bundle": {"text/plain": "2"}, "is_result": False})
-        notebook.shell("touch go")
+        notebook.sh("touch go")
         assert next(events) == ("stderr", {"text": "\ufffd", "base64": "/w=="})
         assert next(events) == ("display", {"bundle": {"text/plain": "4"}, "is_result": True})
         name, reply = next(events)
@@ -242,7 +239,7 @@ def test_a_crash_is_reported_and_the_next_cell_starts_afresh(notebook, language,
 
 
 def test_a_death_between_cells_is_told_to_the_next(python, notebook):
-    notebook.shell(f"kill -9 {python.value('import os; os.getpid()')}")
+    notebook.sh(f"kill -9 {python.value('import os; os.getpid()')}")
     python.wait_for(state="stopped")
     assert python.ok("1")["restarted"] is True
 
@@ -287,7 +284,7 @@ def test_cells_queue_in_order_and_within_bounds(python, notebook, pool):
         python.wait_for(waiting_cells=n + 1)
     assert refusal(python.post("run", {"code": ""})) == (503, "busy")
     assert notebook.context("other").value("1") == 1
-    notebook.shell("touch go")
+    notebook.sh("touch go")
     assert first.result()["stdout"] == ""
     assert [cell.result()["stdout"] for cell in cells] == [str(n) for n in range(64)]
     assert python.value("seen") == list(range(64))
@@ -304,7 +301,7 @@ def test_output_belongs_to_its_cell(either, notebook):
         if language == "python"
         else f"void require('child_process').spawn({later!r}, {{ shell: true, stdio: 'inherit' }})"
     )
-    notebook.shell("touch go; until [ -e done ]; do sleep 0.01; done; sleep 0.1")
+    notebook.sh("touch go; until [ -e done ]; do sleep 0.01; done; sleep 0.1")
     assert either.ok("1")["stdout"] == ""
 
 

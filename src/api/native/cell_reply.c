@@ -75,7 +75,8 @@ void cell_write_events(struct buffer *out, const struct cell_result *result,
     write_output_event(out, "stderr", complained, &cursor->err, is_done || next);
     if (!next || out->size > size_before)
         return;
-    buffer_printf(out, "event: display\ndata: {\"is_result\":%s,\"bundle\":", truth(next->is_result));
+    buffer_printf(out,
+                  "event: display\ndata: {\"is_result\":%s,\"bundle\":", truth(next->is_result));
     buffer_add_span(out, buffer_span(&next->bundle));
     buffer_add_text(out, "}\n\n");
     cursor->displays++;

@@ -11,6 +11,9 @@ enum command_form {
     FORM_SIGNAL = 1 << 3,
     FORM_RESIZE = 1 << 4,
     FORM_ATTACH = 1 << 5,
+    FORM_CONTEXT = 1 << 6,
+    FORM_CELL = 1 << 7,
+    FORM_BRANCH = 1 << 8,
 };
 
 /* A field that was absent is zero, with NULL data. */
@@ -22,6 +25,7 @@ struct command_fields {
     struct buffer user;
     struct buffer tag;
     struct buffer name;
+    struct buffer language;
     struct buffer input;
     struct terminal_size terminal;
     double timeout_s;

@@ -177,8 +177,12 @@ static const struct field {
     {"command", FORM_EXEC, read_arguments, AT(arguments), .required = true},
     {"command", FORM_SESSION_RUN, read_text, AT(text), .required = true},
     {"name", FORM_SESSION, read_name, AT(name), .required = true},
-    {"cwd", FORM_EXEC | FORM_SESSION, read_name, .offset = AT(folder)},
-    {"env", FORM_EXEC | FORM_SESSION, read_variables, .offset = AT(variables)},
+    {"code", FORM_CELL, read_text, AT(text), .required = true},
+    {"name", FORM_CONTEXT | FORM_BRANCH, read_name, .offset = AT(name)},
+    {"language", FORM_CONTEXT | FORM_CELL, read_name, .offset = AT(language)},
+    {"cwd", FORM_EXEC | FORM_SESSION | FORM_CONTEXT, read_name, .offset = AT(folder)},
+    {"env", FORM_EXEC | FORM_SESSION | FORM_CONTEXT | FORM_CELL, read_variables,
+     .offset = AT(variables)},
     {"user", FORM_EXEC | FORM_SESSION, read_name, .offset = AT(user)},
     {"stdin", FORM_EXEC, read_text, .offset = AT(input)},
     {"stdin_base64", FORM_EXEC, read_base64, .offset = AT(input)},
@@ -186,8 +190,9 @@ static const struct field {
     {"terminal", FORM_EXEC, read_terminal, .offset = AT(terminal)},
     {"background", FORM_EXEC, read_flag, .offset = AT(background)},
     {"tag", FORM_EXEC, read_name, .offset = AT(tag)},
-    {"timeout_s", FORM_EXEC | FORM_SESSION_RUN, read_timeout, .offset = AT(timeout_s)},
-    {"output_kb", FORM_EXEC | FORM_SESSION_RUN, read_output_kb, .offset = AT(output_kb)},
+    {"timeout_s", FORM_EXEC | FORM_SESSION_RUN | FORM_CELL, read_timeout, .offset = AT(timeout_s)},
+    {"output_kb", FORM_EXEC | FORM_SESSION_RUN | FORM_CELL, read_output_kb,
+     .offset = AT(output_kb)},
     {"signal", FORM_SIGNAL, read_signal, AT(signal), .required = true},
     {"target", FORM_SIGNAL, read_reach, .offset = AT(reach)},
     {"columns", FORM_RESIZE, read_side, AT(terminal.columns), .required = true},
@@ -257,8 +262,9 @@ int command_fields_read(struct span body, enum command_form form,
 
 void command_fields_drop(struct command_fields *given)
 {
-    struct buffer *buffers[] = {&given->arguments, &given->text, &given->variables, &given->folder,
-                                &given->user,      &given->tag,  &given->name,      &given->input};
+    struct buffer *buffers[] = {&given->arguments, &given->text,     &given->variables,
+                                &given->folder,    &given->user,     &given->tag,
+                                &given->name,      &given->language, &given->input};
     for (size_t i = 0; i < COUNT(buffers); i++)
         buffer_drop(buffers[i]);
 }

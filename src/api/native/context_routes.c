@@ -113,7 +113,8 @@ static int run(struct context_call *self, struct error *err)
         return error_result(err);
     enum language language = context_status_of(context).language;
     if (language_of(&fields, language) != language)
-        return error_set(err, EINVAL, "language: this context's is %s; use another name for another",
+        return error_set(err, EINVAL,
+                         "language: this context's is %s; use another name for another",
                          languages[language].name);
     struct cell_request request = {
         .code = buffer_span(&fields.text),
@@ -139,7 +140,8 @@ static void on_made(void *owner)
     struct context_call *self = owner;
     const struct cell_result *result = cell_result_of(self->cell);
     struct box *box = self->call.visit.box;
-    struct context *context = box ? contexts_find(box_contexts(box), span_of(result->context)) : NULL;
+    struct context *context =
+        box ? contexts_find(box_contexts(box), span_of(result->context)) : NULL;
     struct refusal refusal = {409, "context_deleted", "the context was deleted at once"};
     if (result->run.status == RUN_OK && context) {
         reply_with(self, 201, context);

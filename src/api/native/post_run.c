@@ -6,9 +6,6 @@
 #include "api/native/run_json.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/utf8.h"
-
-#define MAX_EVENT_TEXT (64 * KIB)
 
 struct exchange {
     struct api *api;
@@ -29,21 +26,6 @@ static void write_result(const struct exchange *exchange, struct buffer *out)
                        engine_status_of(exchange->api->engine).traits->enforcement);
 }
 
-static void write_output_event(struct buffer *out, const char *name, const struct buffer *stream,
-                               size_t *sent, bool done)
-{
-    struct span fresh = span_from(buffer_span(stream), *sent);
-    bool is_last = done && fresh.size <= MAX_EVENT_TEXT;
-    fresh.size = fresh.size < MAX_EVENT_TEXT ? fresh.size : MAX_EVENT_TEXT;
-    fresh.size = is_last ? fresh.size : utf8_complete_size(fresh);
-    if (fresh.size == 0)
-        return;
-    buffer_printf(out, "event: %s\ndata: {", name);
-    write_bytes_member(out, "text", "base64", fresh);
-    buffer_add_text(out, "}\n\n");
-    *sent += fresh.size;
-}
-
 static bool produce(void *context, struct buffer *out)
 {
     struct exchange *exchange = context;
@@ -52,8 +34,10 @@ static bool produce(void *context, struct buffer *out)
         buffer_printf(out, "event: started\ndata: {\"id\":\"%s\"}\n\n", run_id_of(exchange->run));
         exchange->announced = true;
     }
-    write_output_event(out, "stdout", &result->out, &exchange->out_sent, exchange->done);
-    write_output_event(out, "stderr", &result->err, &exchange->err_sent, exchange->done);
+    write_output_event(out, "stdout", buffer_span(&result->out), &exchange->out_sent,
+                       exchange->done);
+    write_output_event(out, "stderr", buffer_span(&result->err), &exchange->err_sent,
+                       exchange->done);
     if (out->size == 0 && exchange->done) {
         if (result->status >= RUN_BUSY) {
             buffer_add_text(out, "event: error\ndata: ");

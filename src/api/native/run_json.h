@@ -16,3 +16,7 @@ void run_result_to_json(struct buffer *out, const struct run_result *result,
 /* A member holding the bytes as text, and beside it base64_name if they are not UTF-8. */
 void write_bytes_member(struct buffer *out, const char *name, const char *base64_name,
                         struct span bytes);
+
+/* An event with the stream's next whole characters after *sent, if any; or bytes, once done. */
+void write_output_event(struct buffer *out, const char *name, struct span stream, size_t *sent,
+                        bool done);

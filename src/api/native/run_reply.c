@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
+#define MAX_EVENT_TEXT (64 * KIB)
+
 void write_bytes_member(struct buffer *out, const char *name, const char *base64_name,
                         struct span bytes)
 {
@@ -14,6 +16,21 @@ void write_bytes_member(struct buffer *out, const char *name, const char *base64
         json_write_key(out, base64_name);
         json_write_base64(out, bytes);
     }
+}
+
+void write_output_event(struct buffer *out, const char *name, struct span stream, size_t *sent,
+                        bool done)
+{
+    struct span fresh = span_from(stream, *sent);
+    bool is_last = done && fresh.size <= MAX_EVENT_TEXT;
+    fresh.size = fresh.size < MAX_EVENT_TEXT ? fresh.size : MAX_EVENT_TEXT;
+    fresh.size = is_last ? fresh.size : utf8_complete_size(fresh);
+    if (fresh.size == 0)
+        return;
+    buffer_printf(out, "event: %s\ndata: {", name);
+    write_bytes_member(out, "text", "base64", fresh);
+    buffer_add_text(out, "}\n\n");
+    *sent += fresh.size;
 }
 
 static void write_error(struct buffer *out, const struct run_result *result)

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/memory.h"
+#include "guest/service/arrival.h"
 #include "guest/service/file_child.h"
 #include "guest/service/service.h"
 #include "guest/service/spawn.h"
@@ -13,6 +14,7 @@
 static int (*const starters[PROCESS_KIND_COUNT])(struct child *child, struct error *err) = {
     [PROCESS_PROGRAM] = spawn_program,
     [PROCESS_FILES] = file_child_start,
+    [PROCESS_ARRIVAL] = arrival_expect,
 };
 
 struct child *child_find(struct service *service, uint32_t number)
