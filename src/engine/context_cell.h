@@ -22,7 +22,7 @@ struct cell {
     double submitted_ms;
     double began_ms; /* zero while it waits */
     enum cell_stop stop;
-    unsigned interpreters_started;
+    unsigned runtimes_started;
     bool has_chosen; /* a template, which happens once for each cell */
     bool is_answered;
     size_t output_size;
@@ -33,7 +33,7 @@ struct cell {
 };
 
 struct cell *cell_new(struct event_base *loop, const struct cell_request *request,
-                      size_t output_limit, struct cell_events events);
+                      struct cell_events events);
 void cell_free(struct cell *cell);
 void cell_show_progress(const struct cell *cell);
 
