@@ -48,6 +48,7 @@ test-bench: test-build
 		--image-mb 8 >/dev/null
 	$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py --cells 20 --branches 1 \
 		--sandboxes 3 >/dev/null
+	$(WITH_TOOLS) .tools/venv/bin/python bench/commands.py --commands 20 --transfer-mb 8 >/dev/null
 
 test-conda:
 	scripts/test-conda.sh
@@ -66,6 +67,7 @@ bench:
 	@scripts/build.sh build -Dbench=true
 	@$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py $(BENCH_ARGS)
 	@$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py $(CONTEXTS_ARGS)
+	@$(WITH_TOOLS) .tools/venv/bin/python bench/commands.py $(COMMANDS_ARGS)
 
 clean:
 	rm -rf build build-sanitize

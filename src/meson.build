@@ -97,6 +97,7 @@ server_sources = file_sources + files(
   'engine/execution.c',
   'engine/files.c',
   'engine/guest.c',
+  'engine/inquest.c',
   'engine/id.c',
   'engine/image.c',
   'engine/installer/index_settings.c',

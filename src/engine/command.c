@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/timer.h"
+#include "engine/inquest.h"
 #include "engine/output_log.h"
 
 /* How long the sandbox has to say that a command has started, or has been killed. */
@@ -39,6 +40,7 @@ struct command {
     struct command_info info;
     struct process *process;
     struct event *timer;
+    struct inquest inquest;
     struct output_log log;
     LIST_HEAD(, attachment) attachments;
     double started_ms;
@@ -71,6 +73,7 @@ static void forget(struct command *command)
         return;
     process_drop(&command->process);
     event_free(command->timer);
+    inquest_drop(&command->inquest);
     output_log_drop(&command->log);
     buffer_drop(&command->info.arguments);
     buffer_drop(&command->info.variables);
@@ -130,6 +133,11 @@ void command_result_conclude(struct command_result *result, enum run_status stop
                                                                        : RUN_ERROR;
 }
 
+bool command_result_is_suspicious(const struct command_result *result, enum run_status stopped_for)
+{
+    return stopped_for == RUN_OK && !result->failure.code && result->exit.code == 128 + SIGKILL;
+}
+
 static void forget_oldest_ended(struct commands *commands)
 {
     unsigned count = 0;
@@ -138,6 +146,20 @@ static void forget_oldest_ended(struct commands *commands)
         if (command->info.ended && ++count >= COMMANDS_KEPT)
             forget(command);
     }
+}
+
+static void finish(void *context, bool out_of_memory)
+{
+    struct command *command = context;
+    if (out_of_memory)
+        command->info.result.status = RUN_MEMORY_LIMIT;
+    wake_attachments(command);
+    bool kept = command->commands && command->info.background && command->info.pid > 0;
+    if (kept)
+        forget_oldest_ended(command->commands);
+    command->info.ended = true;
+    if (!kept)
+        forget(command);
 }
 
 static void on_ended(void *context, const struct process_end *end)
@@ -152,13 +174,10 @@ static void on_ended(void *context, const struct process_end *end)
     command_result_conclude(result, command->stopped_for);
     process_drop(&command->process);
     (void)evtimer_del(command->timer);
-    wake_attachments(command);
-    bool kept = command->commands && command->info.background && command->info.pid > 0;
-    if (kept)
-        forget_oldest_ended(command->commands);
-    command->info.ended = true;
-    if (!kept)
-        forget(command);
+    if (command->commands && command_result_is_suspicious(result, command->stopped_for))
+        inquest_open(&command->inquest, command->commands->service, finish, command);
+    else
+        finish(command, false);
 }
 
 static void stop(struct command *command, enum run_status reason)
@@ -372,6 +391,7 @@ int command_start(struct commands *commands, const struct command_request *reque
                                 .output_left = request->output_limit ?: SIZE_MAX};
     buffer_add_span(&command->info.arguments, spec->arguments);
     buffer_add_span(&command->info.variables, spec->variables);
+    inquest_prepare(&command->inquest, commands->service);
     TAILQ_INSERT_HEAD(&commands->list, command, entry);
     double timeout_ms = request->timeout_s * 1e3;
     timer_arm(command->timer, timeout_ms > 0 && timeout_ms < START_MS ? timeout_ms : START_MS);

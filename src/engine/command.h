@@ -97,3 +97,5 @@ int command_resize(struct command *command, struct terminal_size size, struct er
 
 /* For sessions too: the result of a command that ended so, or was stopped for that reason. */
 void command_result_conclude(struct command_result *result, enum run_status stopped_for);
+/* Whether such a result needs an inquest. */
+bool command_result_is_suspicious(const struct command_result *result, enum run_status stopped_for);

@@ -98,6 +98,7 @@ void service_drop(struct service **service, const char *why)
         return;
     guest_stop_listening(dropped->guest);
     processes_abandon(dropped, why);
+    inquests_abandon(dropped);
     event_free(dropped->post);
     buffer_drop(&dropped->outgoing);
     buffer_drop(&dropped->variables);

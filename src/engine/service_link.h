@@ -1,9 +1,9 @@
-/* What service.c and process.c share. */
+/* What service.c, process.c and inquest.c share. */
 #pragma once
 
 #include <sys/queue.h>
 
-#include "engine/service.h"
+#include "engine/inquest.h"
 #include "guest/service_protocol.h"
 
 struct service {
@@ -17,6 +17,9 @@ struct service {
     TAILQ_HEAD(, process) processes;
     unsigned process_count;
     uint32_t last_number;
+    LIST_HEAD(, inquest) inquests;
+    uint64_t memory_kills; /* at the last measurement */
+    bool is_being_measured;
     bool ready;
     bool congested; /* some input is waiting for the backlog to clear */
 };
@@ -28,3 +31,4 @@ size_t service_backlog(const struct service *service);
 MUST_USE bool processes_hear(struct service *service, const struct message *message);
 void processes_resume_input(struct service *service);
 void processes_abandon(struct service *service, const char *why);
+void inquests_abandon(struct service *service);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/timer.h"
+#include "engine/inquest.h"
 #include "engine/shell.h"
 
 /* How long a command with no timeout waits for a shell to start. */
@@ -25,6 +26,7 @@ struct session_call {
     size_t output_left;
     enum run_status stopped_for; /* RUN_ERROR for an interrupt */
     struct command_result result;
+    struct inquest inquest;
 };
 
 struct session {
@@ -58,6 +60,14 @@ static void leave_queue(struct session_call *call)
     event_active(session->wake, 0, 0);
 }
 
+static void finish(void *context, bool out_of_memory)
+{
+    struct session_call *call = context;
+    if (out_of_memory)
+        call->result.status = RUN_MEMORY_LIMIT;
+    event_active(call->timer, 0, 0);
+}
+
 static void conclude(struct session_call *call, const struct process_end *end)
 {
     struct command_result *result = &call->result;
@@ -67,9 +77,13 @@ static void conclude(struct session_call *call, const struct process_end *end)
     command_result_conclude(result, call->stopped_for);
     if (call->stopped_for == RUN_ERROR)
         result->exit.code = 128 + (result->exit.signal = SIGINT);
+    struct service *service = call->session->sessions->service;
     leave_queue(call);
     (void)evtimer_del(call->timer);
-    event_active(call->timer, 0, 0);
+    if (command_result_is_suspicious(result, call->stopped_for))
+        inquest_open(&call->inquest, service, finish, call);
+    else
+        finish(call, false);
 }
 
 static void end_session(struct session *session, const struct error *why)
@@ -201,6 +215,7 @@ static void on_wake(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
         if (call->timeout_s <= 0)
             (void)evtimer_del(call->timer);
         session->running = call;
+        inquest_prepare(&call->inquest, session->sessions->service);
         shell_run(session->shell, buffer_span(&call->text));
         buffer_drop(&call->text);
         AUTO(buffer_drop) struct buffer earlier = buffer_take(&session->idle_output);
@@ -293,6 +308,7 @@ void session_call_drop(struct session_call **call)
     if (dropped->session)
         leave_queue(dropped);
     event_free(dropped->timer);
+    inquest_drop(&dropped->inquest);
     buffer_drop(&dropped->text);
     free(dropped);
 }

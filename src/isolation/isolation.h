@@ -24,7 +24,7 @@
 
 #define MAX_REALMS 64
 #define MAX_HOST_MOUNTS 16
-#define MAX_MEASURERS 2
+#define MAX_MEASURERS 3
 
 struct event_base;
 struct isolation;

@@ -283,10 +283,22 @@ def test_process_limit_is_named(each_server):
     with Sandbox(each_server, limits={"processes": 3}) as sandbox:
         processes = [sandbox.start("exec sleep 600") for _ in range(3)]
         assert "limits.processes" in sandbox.exec("true")["error"]["message"]
-        assert sandbox.run("true")["error"]["type"] == "sandbox_full"
+        assert sandbox.run("true")["error"]["type"] == "process_limit"
         ok(sandbox.post(f"{processes[0]}/signal", {"signal": 9, "target": "tree"}))
         ok(sandbox.get(f"{processes[0]}/output"))
         assert sandbox.run("true")["status"] == "ok"
+
+
+def test_memory_limit_is_named_and_spares_the_sandbox(server):
+    if server.status()["enforcement"] == "soft":
+        pytest.skip("without a cgroup, the whole sandbox is stopped")
+    with Sandbox(server, limits={"memory_mb": 64}) as sandbox:
+        sandbox.output("kept=1")
+        hog = "b'x' * (256 << 20)"
+        assert sandbox.exec("python3", "-c", hog)["status"] == "memory_limit"
+        assert sandbox.run(f'python3 -c "{hog}"')["status"] == "memory_limit"
+        assert sandbox.exec("sh", "-c", "kill -9 $$")["status"] == "error"
+        assert sandbox.output("echo $kept") == "1\n"
 
 
 def test_deletion_during_commands(server, sandbox):

@@ -226,7 +226,7 @@ def test_files_work_when_the_processes_are_used_up(each_server):
     with Sandbox(each_server, limits={"processes": 2}) as sandbox:
         sandbox.start("exec sleep 600")
         sandbox.output("true")
-        assert sandbox.exec("true")["error"]["type"] == "sandbox_full"
+        assert sandbox.exec("true")["error"]["type"] == "process_limit"
         with begin_upload(sandbox, "slow", 2, b"a") as slow:
             assert sandbox.output("echo not delayed") == "not delayed\n"
             slow.sendall(b"b")

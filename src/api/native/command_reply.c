@@ -22,7 +22,7 @@ static const char *explain(const struct command_result *result, struct buffer *m
     if (cause) {
         buffer_add_text(message, result->failure.text);
         return cause == ENOEXEC     ? "cannot_start"
-               : cause == EAGAIN    ? "sandbox_full"
+               : cause == EAGAIN    ? "process_limit"
                : cause == ECANCELED ? "session_deleted"
                : cause == ETIMEDOUT ? "no_answer"
                                     : "sandbox_lost";
