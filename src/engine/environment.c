@@ -151,6 +151,9 @@ static void add_variables(struct environment *environment, const struct image *i
     for (struct span variable; span_split(&own, '\0', &variable);)
         offer_variable(environment, variable.data);
     offer_variable(environment, image->source ? "HOME=/root" : "HOME=/tmp");
+    /* pip guards a distribution's Python, but this copy of it is the sandbox's own. */
+    if (image->source)
+        offer_variable(environment, "PIP_BREAK_SYSTEM_PACKAGES=1");
     for (size_t i = 0; i < COUNT(usual_variables); i++)
         offer_variable(environment, usual_variables[i]);
     for (size_t i = 0; has_ca_bundle && i < COUNT(trust_variables); i++)

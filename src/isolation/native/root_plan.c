@@ -33,9 +33,10 @@ static const struct root_step fixed_steps[] = {
     {.kind = STEP_LINK, .path = "/dev/ptmx", .content = TEXT("pts/ptmx")},
     {.kind = STEP_LINK, .path = "/etc/mtab", .content = TEXT("/proc/self/mounts")},
     {.kind = STEP_FILE, .path = "/etc/hostname", .content = TEXT("sandbox\n")},
+    /* Node 18 would try only ::1 for localhost, and the host's ports are lent at 127.0.0.1. */
     {.kind = STEP_FILE,
      .path = "/etc/hosts",
-     .content = TEXT("127.0.0.1 localhost sandbox\n::1 localhost\n")},
+     .content = TEXT("127.0.0.1 localhost sandbox\n::1 ip6-localhost ip6-loopback\n")},
     {.kind = STEP_FILE, .path = "/etc/resolv.conf", .content = TEXT("nameserver 127.0.0.1\n")},
 };
 
