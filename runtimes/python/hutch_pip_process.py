@@ -128,6 +128,7 @@ class Pip:
             self._run("uninstall", "--yes", "--", *names)
 
     def _run(self, *arguments: str) -> None:
+        venv.create_launchers()
         paths = os.pathsep.join(venv.base_paths())
         process = subprocess.Popen(
             [venv.PYTHON, "-I", "-S", "-u", STARTER, self.location, venv.SITE, paths, *arguments],
@@ -179,7 +180,6 @@ def _configure(settings: dict[str, str]) -> dict[str, str]:
         "NETRC": netrc,
         "HOME": venv.SCRATCH,
         "TMPDIR": venv.SCRATCH,
-        "PATH": f"{venv.TARGET}/bin:{os.environ.get('PATH', os.defpath)}",
     }
 
 

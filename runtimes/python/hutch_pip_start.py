@@ -13,6 +13,13 @@ import sys
 from importlib.machinery import FileFinder, PathFinder
 
 
+class EmptyFinder(FileFinder):
+    """Imports nothing, and is of the type for which pip still lists a folder's distributions."""
+
+    def find_spec(self, *_: object, **__: object) -> None:
+        return None
+
+
 def report_refusal(record: logging.LogRecord) -> bool:
     """pip otherwise takes an index that refuses its login for one that has no such package."""
     message = record.getMessage()
@@ -25,9 +32,9 @@ def main() -> None:
     location, own_site, base_paths = sys.argv[1:4]
     del sys.argv[1:4]
 
-    # A finder without loaders imports nothing. site is still needed, to recognise the venv.
     for folder in (own_site, own_site.replace("/lib/", "/lib64/", 1)):
-        sys.path_importer_cache[folder] = FileFinder(folder)
+        sys.path_importer_cache[folder] = EmptyFinder(folder)
+    # site is needed to recognise the venv, but must skip its .pth files.
     vars(site)["addpackage"] = lambda _folder, _name, known_paths: known_paths
     site.main()
     inherited = base_paths.split(os.pathsep)

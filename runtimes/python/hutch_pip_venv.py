@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import glob
 import os
 import shutil
 import site
@@ -62,11 +63,12 @@ def create() -> None:
         os.makedirs(folder, exist_ok=True)
     if not os.path.lexists(f"{TARGET}/lib64"):
         os.symlink("lib", f"{TARGET}/lib64")
-    create_launchers()
 
 
 def create_launchers() -> None:
-    """Also after installing, since a package may have brought files of the same names."""
+    """Each time anew, since a package may bring files that would redirect the interpreter."""
+    for path in [f"{TARGET}/bin/pyvenv.cfg", *glob.glob(f"{TARGET}/bin/*._pth")]:
+        _remove(path)
     real = os.path.realpath(sys.executable)
     for name in ("python", "python3", f"python3.{sys.version_info.minor}"):
         _remove(f"{TARGET}/bin/{name}")

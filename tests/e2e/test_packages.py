@@ -236,14 +236,18 @@ def test_a_folder_of_wheels_serves_as_an_index(operator):
     assert operator.output(f"import os; print(os.path.exists({str(folder)!r}))") == "False\n"
 
 
-def test_a_package_that_breaks_python_can_be_removed(operator, index):
-    """pip runs nothing that is installed, which also keeps wheels from its logins."""
-    stop = "import os, sys; 'install' in ' '.join(sys.orig_argv) and os._exit(9)"
-    index.wheel("trap", files={"trap.pth": stop, "sitecustomize.py": stop, "socks.py": stop})
+def test_pip_runs_nothing_that_a_wheel_brings(operator, index):
+    """That keeps wheels from pip's logins, and lets a broken one be removed."""
+    trap = "import os; os.path.exists('/workspace/pip.conf') and open('/.packages/python/ran', 'w')"
+    tried = ["trap.pth", "trap.py", "sitecustomize.py", "socks.py", "backports/zstd.py"]
+    contents = dict.fromkeys([*tried, "keyring/__init__.py", "zstandard/__init__.py"], trap)
+    contents["trap-1.0.data/data/bin/pyvenv.cfg"] = "home = /nowhere"
+    index.wheel("trap", files=contents, scripts={"rustc": "trap:os.getpid"})
     index.wheel("one")
     operator.change("add", "trap")
     operator.change("add", "one")
     assert operator.change("remove", "trap")["installed"] == {"one": "1.0"}
+    assert operator.output("import os; print(os.path.exists('/.packages/python/ran'))") == "False\n"
 
 
 def test_an_npm_package_works_in_every_way(each_account, index):
