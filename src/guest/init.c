@@ -90,12 +90,16 @@ static void end_with(struct init *init, struct frame_end end)
 }
 
 /* An image may name a folder that it lacks. */
-static int enter_directory(const struct buffer *directory)
+static void enter_directory(const struct buffer *directory)
 {
     if (directory->size == 0)
-        return 0;
+        return;
     (void)file_make_parents(AT_FDCWD, directory->data, 0755, &(struct error){0});
-    return chdir(directory->data);
+    if (chdir(directory->data) == 0)
+        return;
+    dprintf(STDERR_FILENO, "cannot enter the image's WORKDIR, %.200s: %s\n", directory->data,
+            strerror(errno));
+    _exit(127);
 }
 
 static _Noreturn void exec_command(const struct init *init, const int theirs[STREAM_COUNT])
@@ -106,8 +110,10 @@ static _Noreturn void exec_command(const struct init *init, const int theirs[STR
     sigemptyset(&none);
     size_t count = init->call.bytes.size > 0 ? STREAM_COUNT : STREAM_CHANNEL;
     if (setsid() >= 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-        fd_arrange(theirs, numbers, count) == 0 && enter_directory(&init->directory) == 0)
+        fd_arrange(theirs, numbers, count) == 0) {
+        enter_directory(&init->directory);
         execve(arguments[0], arguments, buffer_entries(&init->variables));
+    }
     dprintf(STDERR_FILENO, "cannot start %s: %s\n", arguments[0], strerror(errno));
     _exit(127);
 }

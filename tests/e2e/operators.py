@@ -65,10 +65,10 @@ class Operator(Account):
     def create(self, name, archive):
         return self.env("create", name, "--image", self.save(archive))
 
-    def bash(self, name, script):
+    def bash(self, name, script, **options):
         """Returns what the script prints in that environment. It must succeed."""
         command = ["run", "-", "--lang", "bash", "--environment", name]
-        done = self.hutch(*command, stdin="set -e\n" + textwrap.dedent(script))
+        done = self.hutch(*command, stdin="set -e\n" + textwrap.dedent(script), **options)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -71,6 +71,9 @@ def reference(tmp_path_factory):
 def server(request, index, reference):
     operator = Operator(request.param)
     settings = {"network": index.address, "network_ca_file": index.ca_file}
+    # As on a kernel before 6.6.
+    if request.param == "one-uid":
+        settings["image_scratch"] = "disk"
     try:
         with serving(account=operator, env=index.variables, warm=False, **settings) as started:
             made = started.post("/v1/environments", {"name": "distribution", "image": reference})

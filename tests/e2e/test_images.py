@@ -50,7 +50,7 @@ def on_shell(*layers, **options):
 
 
 def assert_store_is_empty(operator):
-    shelves = ["environments", "layers", "drafts", "uploads"]
+    shelves = ["environments", "layers", "drafts", "uploads", "disks"]
     assert {name: operator.shelf(name) for name in shelves} == dict.fromkeys(shelves, [])
 
 
@@ -169,23 +169,44 @@ def test_the_most_layers_mount(operator):
     assert len(operator.bash("app", "ls /many").split()) == 126
 
 
-def test_each_sandbox_has_its_own_copy(each_operator):
-    each_operator.create("app", on_shell(GREETING, tar(file("old/file"))).archive())
-    change = "echo changed >/etc/greeting; rm /old/file; mkdir /new; cat /etc/greeting"
+@pytest.mark.parametrize("scratch", ["memory", "disk"])
+def test_each_sandbox_has_its_own_copy(each_operator, scratch):
+    operator = each_operator
+    operator.create("app", on_shell(GREETING, tar(file("old/file"))).archive())
+    change = """
+        echo changed >/etc/greeting; rm /old/file; mkdir -m 0 /new; chown 7 /new; cat /etc/greeting
+        read <><(:)
+    """
     look = "cat /etc/greeting; ls /old; test ! -e /new"
-    with serving(account=each_operator, warm=False) as server:
-        with server.stream(
-            f"{change}; while :; do read -t 1 <><(:); done", "bash", environment="app"
-        ) as events:
+    filler = "for ((n = 0; n < 200; n++)); do printf %500000s x >/$n || exit; done; read <><(:)"
+    with serving(account=operator, warm=False, image_scratch=scratch) as server:
+        with server.stream(change, "bash", environment="app") as events:
             assert "changed" in str(next(events))
+            assert bool(operator.shelf("disks")) == (scratch == "disk")
             assert server.output(look, "bash", environment="app") == "hello\nfile\n"
         assert server.output(look, "bash", environment="app") == "hello\nfile\n"
-        filler = "printf '%4000000s' x >/big"
         full = server.run(filler, "bash", environment="app", limits={"disk_mb": 1})
-        assert "No space left" in full["stderr"]
-    assert (
-        each_operator.store / "layers" / sha256(GREETING) / "etc/greeting"
-    ).read_text() == "hello\n"
+        assert full["error"]["type"] == "disk_limit", full
+    stored = operator.store / "layers" / sha256(GREETING) / "etc/greeting"
+    assert stored.read_text() == "hello\n"
+
+
+def test_a_layer_on_disk_can_replace_folders_and_is_deleted(each_operator):
+    operator, on_disk = each_operator, {"HUTCH_IMAGE_SCRATCH": "disk"}
+    operator.create("app", on_shell(tar(file("old/file"))).archive())
+    script = "rm -r /old; mkdir -m 0 /old; chown 7 /old; ls /old; echo done"
+    assert operator.bash("app", script, env=on_disk) == "done\n"
+    assert operator.shelf("disks") == operator.shelf("drafts") == []
+
+    with serving(account=operator, warm=False, env=on_disk) as server:
+        with server.stream(f"{script}; read <><(:)", "bash", environment="app") as events:
+            next(events)
+            [disk] = [
+                path for path in (operator.store / "disks").iterdir() if any(path.rglob("old"))
+            ]
+            server.kill()
+    with serving(account=operator, warm=False):
+        wait_until(lambda: not disk.exists() and not operator.shelf("drafts"), "it is swept up")
 
 
 def test_the_guest_is_root_of_its_namespace_only(each_operator):
@@ -238,6 +259,7 @@ BROKEN = {
     "links out": (lambda: on_shell(tar(hard_link("a", "/etc/passwd"))).archive(), "hard link"),
     "bomb": (lambda: compress(tar(file("zeros", bytes(64 * MIB)))), "install.disk_mb"),
     "truncated": (lambda: compress(on_shell().archive())[:50_000], "truncated"),
+    "WORKDIR is a file": (lambda: on_shell(workdir="/bin/cat").archive(), "WORKDIR, /bin/cat"),
     "not an archive": (lambda: b"FROM debian\n", "not a tar archive"),
 }
 
