@@ -4,6 +4,7 @@ runtime_files = files(
   'node/hutch_guest.js',
   'node/hutch_npm.js',
   'node/hutch_npm_folder.js',
+  'node/hutch_npm_front.sh',
   'node/hutch_npm_process.js',
   'node/hutch_npm_specs.js',
   'node/hutch_program.js',

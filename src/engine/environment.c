@@ -7,6 +7,7 @@
 
 #define IMAGE_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define NODE_MODULES GUEST_NODE_PACKAGES "/node_modules"
+#define NODE_TRUST "NODE_OPTIONS=--use-openssl-ca"
 
 static const char *const usual_variables[] = {
     "LANG=C.UTF-8",
@@ -20,9 +21,11 @@ static const char *const usual_variables[] = {
 
 /* Many clients carry CAs of their own, and would miss the system's and the operator's. */
 static const char *const trust_variables[] = {
-    "SSL_CERT_FILE=" GUEST_CA_BUNDLE,  "REQUESTS_CA_BUNDLE=" GUEST_CA_BUNDLE,
-    "CURL_CA_BUNDLE=" GUEST_CA_BUNDLE, "GIT_SSL_CAINFO=" GUEST_CA_BUNDLE,
-    "NODE_OPTIONS=--use-openssl-ca",
+    "SSL_CERT_FILE=" GUEST_CA_BUNDLE,
+    "REQUESTS_CA_BUNDLE=" GUEST_CA_BUNDLE,
+    "CURL_CA_BUNDLE=" GUEST_CA_BUNDLE,
+    "GIT_SSL_CAINFO=" GUEST_CA_BUNDLE,
+    NODE_TRUST,
 };
 
 const char *environment_base_interpreter(const struct environment_sources *sources,
@@ -125,16 +128,32 @@ static struct span find_variable(struct span variables, struct span name)
     return (struct span){0};
 }
 
+/* NODE_OPTIONS is also how Node gets its CAs, so a value that does not choose any keeps ours. */
+static void add_variable(struct buffer *out, const char *variable, bool has_ca_bundle)
+{
+    struct span text = span_of(variable);
+    if (has_ca_bundle && span_starts_with(text, "NODE_OPTIONS=") &&
+        !span_contains(text, "use-openssl-ca") && !span_contains(text, "use-bundled-ca"))
+        buffer_printf(out, NODE_TRUST " %s%c", variable + strlen("NODE_OPTIONS="), 0);
+    else
+        buffer_add_entry(out, variable);
+}
+
+void environment_add_override(const struct environment *environment, struct buffer *out,
+                              const char *variable)
+{
+    add_variable(out, variable, environment->has_ca_bundle);
+}
+
 static void offer_variable(struct environment *environment, const char *variable)
 {
     struct span name = {variable, strcspn(variable, "=")};
     if (variable[name.size] == '=' &&
         !find_variable(buffer_span(&environment->variables), name).data)
-        buffer_add_entry(&environment->variables, variable);
+        add_variable(&environment->variables, variable, environment->has_ca_bundle);
 }
 
-static void add_variables(struct environment *environment, const struct image *image,
-                          bool has_ca_bundle)
+static void add_variables(struct environment *environment, const struct image *image)
 {
     struct span own = buffer_span(&image->variables);
     struct span system = find_variable(own, span_of("PATH"));
@@ -156,7 +175,7 @@ static void add_variables(struct environment *environment, const struct image *i
         offer_variable(environment, "PIP_BREAK_SYSTEM_PACKAGES=1");
     for (size_t i = 0; i < COUNT(usual_variables); i++)
         offer_variable(environment, usual_variables[i]);
-    for (size_t i = 0; has_ca_bundle && i < COUNT(trust_variables); i++)
+    for (size_t i = 0; environment->has_ca_bundle && i < COUNT(trust_variables); i++)
         offer_variable(environment, trust_variables[i]);
 }
 
@@ -174,7 +193,8 @@ struct environment environment_make(const struct environment_sources *sources,
     const struct image *image = &record->image;
     struct environment made = {.name = span_copy(span_of(record->name)),
                                .is_image = image->source,
-                               .as_root = image->source};
+                               .as_root = image->source,
+                               .has_ca_bundle = sources->has_ca_bundle};
     add_layers(&made, &sources->store, image, image_draft);
     if (span_starts_with(span_of(image->directory), "/") && image->directory[1])
         made.directory = span_copy(span_of(image->directory));
@@ -182,7 +202,7 @@ struct environment environment_make(const struct environment_sources *sources,
         add_interpreter(&made, sources, record, language);
         buffer_add_span(&made.preloads[language], buffer_span(&record->preloads[language]));
     }
-    add_variables(&made, image, sources->has_ca_bundle);
+    add_variables(&made, image);
 
     if (add_packages(&made, &sources->store, record, LANGUAGE_JAVASCRIPT)) {
         buffer_add_entry(&made.node_modules, NODE_MODULES);
@@ -190,6 +210,8 @@ struct environment environment_make(const struct environment_sources *sources,
     }
     if (!made.is_image && made.interpreters[LANGUAGE_JAVASCRIPT])
         add_host_node_modules(&made);
+    if (made.node_modules.size > 0)
+        put_first_on_path(&made, GUEST_COMMANDS);
     if (add_packages(&made, &sources->store, record, LANGUAGE_PYTHON)) {
         string_drop(&made.interpreters[LANGUAGE_PYTHON]);
         made.interpreters[LANGUAGE_PYTHON] = string_format(GUEST_PYTHON_PACKAGES "/bin/python3");

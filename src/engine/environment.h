@@ -24,6 +24,7 @@ struct environment {
     bool is_image;
     bool is_for_job; /* which must work when the disk is full */
     bool as_root;    /* the guests of its runs */
+    bool has_ca_bundle;
 
     /* See struct realm_spec. */
     struct buffer layers;
@@ -50,3 +51,7 @@ void environment_add_folder(const struct store *store, struct buffer *folders, c
 struct realm_spec environment_realm_spec(const struct environment *environment);
 /* Whether sandboxes of it have that folder of the store. */
 bool environment_uses(const struct environment *environment, enum shelf shelf, const char *name);
+
+/* Adds to a list the NAME=value with which a request replaces one of the environment's. */
+void environment_add_override(const struct environment *environment, struct buffer *out,
+                              const char *variable);

@@ -114,7 +114,7 @@ static void show(struct interpreter *interpreter, const char *path)
 /* A prefix may be a home folder, so only what an interpreter needs from it is shown. */
 static void show_prefix(struct interpreter *interpreter, const char *prefix)
 {
-    static const char *const parts[] = {"bin", "lib", "lib64", "pyvenv.cfg"};
+    static const char *const parts[] = {"bin", "include", "lib", "lib64", "pyvenv.cfg"};
     static const char *const conda_parts[] = {"share", "ssl", "etc/fonts", "fonts", "libexec"};
     AUTO(string_drop) char *conda_mark = string_format("%s/conda-meta", prefix);
     size_t count = COUNT(parts) + (access(conda_mark, F_OK) == 0 ? COUNT(conda_parts) : 0);

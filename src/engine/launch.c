@@ -142,7 +142,9 @@ static void write_command(struct buffer *out, const struct run_request *request,
     for (struct span variable; span_split(&defaults, '\0', &variable);)
         if (!sets_variable(request, variable.data))
             buffer_add_entry(&words, variable.data);
-    buffer_add_span(&words, buffer_span(&request->variables));
+    struct span own = buffer_span(&request->variables);
+    for (struct span variable; span_split(&own, '\0', &variable);)
+        environment_add_override(environment, &words, variable.data);
     frame_add(out, FRAME_VARIABLE, buffer_span(&words));
     if (environment->directory) {
         buffer_truncate(&words, 0);

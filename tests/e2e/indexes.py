@@ -182,8 +182,9 @@ class Index:
 
     @property
     def variables(self):
-        """Points pip and npm here, and away from this machine's own settings."""
+        """Points pip and npm here, away from this machine's settings and every other host."""
         variables = {
+            "HUTCH_INSTALL_NETWORK": "off",
             "PIP_CONFIG_FILE": "/dev/null",
             "PIP_INDEX_URL": self.pip_url,
             "npm_config_globalconfig": "/dev/null",

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from conftest import serving
-from guests import STARTS, Guest, Start
+from guests import STARTS, Guest
 from harness import IS_ROOT, b64, guest_python, wait_until
 from indexes import Handler, Index
 
@@ -202,10 +202,8 @@ NODE_CLIENTS = {
         }
     """,
 }
-# The usual way to have Node exec'd replaces NODE_OPTIONS, which is what gives it the CAs.
-CLIENT_STARTS = STARTS | {"node-exec": Start("javascript", "exec", variable=(("TZ", "UTC"),))}
 LIBRARIES = [
-    pytest.param(CLIENT_STARTS[f"{runtime}-{kind}"], code, id=f"{name}-{kind}")
+    pytest.param(STARTS[f"{runtime}-{kind}"], code, id=f"{name}-{kind}")
     for runtime, clients in [("python", PYTHON_CLIENTS), ("node", NODE_CLIENTS)]
     for name, code in clients.items()
     for kind in ("fork", "exec")
@@ -227,8 +225,6 @@ def test_a_library_fetches_a_page_only_from_a_trusted_server(server, site, impos
     assert impostor.requests == []
 
 
-# Guests can see settings that the host keeps beside its interpreters.
-NO_HOST_SETTINGS = {"PIP_CONFIG_FILE": "/dev/null", "npm_config_globalconfig": "/dev/null"}
 # Each is told its server, and not to look for updates or send reports.
 TOOLS = {
     "curl": ('curl --silent --show-error --fail "$URL/page"', PAGE),
@@ -240,8 +236,6 @@ TOOLS = {
         "1.2\n",
     ),
     "npm": (
-        # Without this file npm takes the root, which has node_modules, for the project.
-        "echo {} >package.json && "
         "npm install --no-audit --no-fund --no-update-notifier --fetch-retries 0 "
         '--registry "$URL/npm/" greeter >&2 && node -p "require(\'greeter\').version"',
         "1.2.3\n",
@@ -257,7 +251,7 @@ def test_a_tool_downloads_only_from_a_trusted_server(server, site, impostor, too
     script, expected = TOOLS[tool]
 
     def download(origin):
-        variables = {"URL": origin.url, "PYTHON": guest_python()} | NO_HOST_SETTINGS
+        variables = {"URL": origin.url, "PYTHON": guest_python()}
         return server.run(script, "bash", env=variables, limits=LIMITS)
 
     reply = download(site)

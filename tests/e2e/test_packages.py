@@ -351,7 +351,11 @@ def test_settings_are_honoured_and_reach_no_guest(each_account):
             f"registry={index.npm_url}\n//{index.address}/npm/:_authToken=${{TOKEN}}\n"
             "prefix=/tmp\nglobal=true\n",
         )
-        variables = {"TOKEN": LOGIN[1], "npm_config_globalconfig": "/dev/null"}
+        variables = {
+            "TOKEN": LOGIN[1],
+            "HUTCH_INSTALL_NETWORK": "off",
+            "npm_config_globalconfig": "/dev/null",
+        }
         operator = Operator(each_account, variables)
         index.sdist("one", build_script="import os; assert 'pa55' not in str(os.environ)")
         snoop = "env; cat /workspace/*rc /workspace/*.json /workspace/*/* /proc/*/environ; true"
@@ -429,3 +433,16 @@ def test_ragflow_is_given_the_advice_too(server):
 def test_npms_global_settings_are_hidden_from_guests(each_server):
     code = "cat /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc 2>/dev/null; echo end"
     assert each_server.output(code, "bash") == "end\n"
+
+
+def test_a_guests_npm_does_not_take_the_root_for_its_project(server):
+    code = """
+        mkdir -p a/b && cd a/b && npm root
+        echo {} >../package.json && npm root
+        cd /tmp && npm_config_prefix=/tmp/global npm root -g
+    """
+    assert server.output(code, "bash", env={"npm_config_update_notifier": "false"}).split() == [
+        "/workspace/a/b/node_modules",
+        "/workspace/a/node_modules",
+        "/tmp/global/lib/node_modules",
+    ]
