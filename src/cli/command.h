@@ -37,6 +37,8 @@ struct command {
 extern const struct command run_commands[];
 extern const struct command serve_commands[];
 extern const struct command env_commands[];
+extern const struct command sandbox_commands[];
+extern const struct command snapshot_commands[];
 extern const struct command doctor_commands[];
 
 /* The option's last value: "" for one that takes none, and NULL if it was not given. */

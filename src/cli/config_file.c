@@ -167,8 +167,9 @@ static int read_mapping(struct reader *reader, const char *section)
                 return error_result(reader->err);
             continue;
         }
-        bool is_section = span_list_has(span_of("install limits max_limits network ports ragflow"),
-                                        ' ', span_of(name));
+        bool is_section =
+            span_list_has(span_of("install limits max_limits network ports ragflow sandboxes"), ' ',
+                          span_of(name));
         if (is_section && reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)
             continue;
         if ((is_section && reader->event.type == YAML_MAPPING_START_EVENT

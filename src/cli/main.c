@@ -9,8 +9,9 @@
 #include "build_info.h"
 #include "cli/command.h"
 
-static const struct command *const tables[] = {run_commands, serve_commands, env_commands,
-                                               doctor_commands};
+static const struct command *const tables[] = {run_commands,      serve_commands,
+                                               env_commands,      sandbox_commands,
+                                               snapshot_commands, doctor_commands};
 
 const char *invocation_option(const struct invocation *invocation, const char *name)
 {

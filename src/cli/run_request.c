@@ -59,8 +59,7 @@ static int write_language(const struct invocation *invocation, struct buffer *ou
     return 0;
 }
 
-/* Writes each NAME=VALUE given to an option as a member, its value a string or else a number. */
-static int write_pairs(const struct invocation *invocation, const char *option, bool numbers,
+int write_option_pairs(const struct invocation *invocation, const char *option, bool numbers,
                        struct buffer *out, struct error *err)
 {
     for (size_t i = 0; i < invocation->option_count; i++) {
@@ -98,7 +97,7 @@ static int write_arguments(const struct invocation *invocation, struct buffer *o
         return error_set(err, EINVAL, "--args must be a JSON object, such as {\"n\": 3}");
     buffer_add_text(out, ",\"arguments\":");
     buffer_add_span(out, span_trim((struct span){object.data, object.size - 1}));
-    return write_pairs(invocation, "arg", false, out, err);
+    return write_option_pairs(invocation, "arg", false, out, err);
 }
 
 static int write_files(const struct invocation *invocation, struct buffer *out, struct error *err)
@@ -154,25 +153,31 @@ static int write_network(const struct invocation *invocation, struct buffer *out
     return 0;
 }
 
+int write_sandbox_options(const struct invocation *invocation, struct buffer *out,
+                          struct error *err)
+{
+    static const char *const passed_on[] = {"environment", "isolation"};
+    for (size_t i = 0; i < COUNT(passed_on); i++)
+        if (invocation_option(invocation, passed_on[i]))
+            json_write_text_member(out, passed_on[i], invocation_option(invocation, passed_on[i]));
+    if ((invocation_option(invocation, "network") && write_network(invocation, out, err) < 0) ||
+        write_files(invocation, out, err) < 0)
+        return error_result(err);
+    buffer_add_text(out, ",\"env\":{");
+    if (write_option_pairs(invocation, "env", false, out, err) < 0)
+        return error_result(err);
+    buffer_add_text(out, ",\"limits\":{");
+    return write_option_pairs(invocation, "limit", true, out, err);
+}
+
 int run_request_write(const struct invocation *invocation, struct buffer *out, struct error *err)
 {
     buffer_add_text(out, "{");
     if (write_language(invocation, out, err) < 0 ||
         write_input(invocation, out, "code_base64", invocation->operand, err) < 0 ||
         (run_calls_main(invocation) && write_arguments(invocation, out, err) < 0) ||
-        (invocation_option(invocation, "network") && write_network(invocation, out, err) < 0) ||
-        write_files(invocation, out, err) < 0)
+        write_sandbox_options(invocation, out, err) < 0)
         return error_result(err);
-    buffer_add_text(out, ",\"env\":{");
-    if (write_pairs(invocation, "env", false, out, err) < 0)
-        return error_result(err);
-    buffer_add_text(out, ",\"limits\":{");
-    if (write_pairs(invocation, "limit", true, out, err) < 0)
-        return error_result(err);
-    static const char *const passed_on[] = {"environment", "isolation"};
-    for (size_t i = 0; i < COUNT(passed_on); i++)
-        if (invocation_option(invocation, passed_on[i]))
-            json_write_text_member(out, passed_on[i], invocation_option(invocation, passed_on[i]));
     const char *input = choose_stdin(invocation);
     if (input && write_input(invocation, out, "stdin_base64", input, err) < 0)
         return error_result(err);

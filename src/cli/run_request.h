@@ -8,3 +8,11 @@ bool run_calls_main(const struct invocation *invocation);
 /* Adds the entries of each --network. */
 int run_network_option(const struct invocation *invocation, struct network_policy *out,
                        struct error *err);
+
+/* Writes each NAME=VALUE given to an option as a member, a string or a number, and ends the object.
+ */
+int write_option_pairs(const struct invocation *invocation, const char *option, bool numbers,
+                       struct buffer *out, struct error *err);
+/* Adds the members that a run and a long-lived sandbox share. */
+int write_sandbox_options(const struct invocation *invocation, struct buffer *out,
+                          struct error *err);

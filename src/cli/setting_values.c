@@ -51,18 +51,22 @@ static bool take_quantity(struct span *text, const char *units, const double *fa
     return true;
 }
 
+bool read_duration(struct span text, double *seconds)
+{
+    bool valid = text.size > 0;
+    *seconds = 0;
+    while (valid && text.size > 0) {
+        double part = 0;
+        valid = take_quantity(&text, "dhms", (double[]){86400, 3600, 60, 1}, 1, &part);
+        *seconds += part;
+    }
+    return valid;
+}
+
 int parse_duration(struct span text, double *seconds, struct error *err)
 {
     const struct limit_rule *rule = &limit_rules[LIMIT_TIMEOUT_S];
-    struct span rest = text;
-    bool valid = true;
-    *seconds = 0;
-    while (valid && rest.size > 0) {
-        double part = 0;
-        valid = take_quantity(&rest, "hms", (double[]){3600, 60, 1}, 1, &part);
-        *seconds += part;
-    }
-    if (!valid || *seconds < rule->least || *seconds > rule->most)
+    if (!read_duration(text, seconds) || *seconds < rule->least || *seconds > rule->most)
         return error_set(err, EINVAL,
                          "must be a time of up to a day, such as 60, 45s or 1m30s, not \"%.*s\"",
                          SPAN_FORMAT(text));

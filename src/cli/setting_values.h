@@ -9,7 +9,9 @@ int parse_switch(struct span text, bool *out, struct error *err);
 int parse_number(struct span text, double least, double most, double *out, struct error *err);
 /* choices are separated by "|"; yields the index. */
 int parse_choice(struct span text, const char *choices, unsigned *out, struct error *err);
-/* "60", "45s", "2m" or "1m30s". */
+/* "60", "45s", "2m", "1m30s" or "7d". */
+bool read_duration(struct span text, double *seconds);
+/* The same, as a run's time limit. */
 int parse_duration(struct span text, double *seconds, struct error *err);
 /* "256m", "1g" and so on. A bare number is MiB. */
 int parse_size(struct span text, double *mebibytes, struct error *err);

@@ -170,6 +170,57 @@ static const struct setting table[] = {
      .least = 1,
      .most = 16777216,
      .help = "the most that it may unpack or install"},
+    {.name = "sandboxes.memory_mb",
+     .kind = NUMBER,
+     AT(engine.sandboxes.limits.value[LIMIT_MEMORY_MB]),
+     .usual = "2048",
+     .least = 16,
+     .most = 1048576,
+     .help = "a long-lived sandbox's, within max_limits"},
+    {.name = "sandboxes.processes",
+     .kind = NUMBER,
+     AT(engine.sandboxes.limits.value[LIMIT_PROCESSES]),
+     .usual = "512",
+     .least = 1,
+     .most = 32768,
+     .help = "likewise"},
+    {.name = "sandboxes.disk_mb",
+     .kind = NUMBER,
+     AT(engine.sandboxes.limits.value[LIMIT_DISK_MB]),
+     .usual = "10240",
+     .least = 1,
+     .most = 1048576,
+     .help = "its files"},
+    {.name = "sandboxes.max_disk_mb",
+     .kind = NUMBER,
+     AT(engine.sandboxes.ceilings.value[LIMIT_DISK_MB]),
+     .usual = "65536",
+     .least = 1,
+     .most = 1048576,
+     .help = "the most that a request may ask for"},
+    {.name = "sandboxes.ttl_s",
+     .kind = NUMBER,
+     AT(engine.sandboxes.ttl_s),
+     .usual = "3600",
+     .least = 0.1,
+     .most = 1e9,
+     .help = "how long it lasts unless it is extended"},
+    {.name = "sandboxes.max_ttl_s",
+     .kind = NUMBER,
+     AT(engine.sandboxes.max_ttl_s),
+     .usual = "2592000",
+     .least = 0.1,
+     .most = 1e9,
+     .help = "the most that a request may ask for"},
+    {.name = "sandboxes.max_count",
+     .kind = WHOLE,
+     AT(engine.sandboxes.max_count),
+     .usual = "2048",
+     .most = 3000,
+     .help = "how many there may be"},
+    {.name = "sandboxes.mounts",
+     AT(engine.sandboxes.mounts),
+     .help = "folders that they may mount, as NAME=/PATH[:rw]"},
     {.name = "ragflow.reply",
      .kind = CHOICE,
      AT(api.ragflow.reply),
@@ -429,6 +480,20 @@ static int reconcile_limits(struct engine_config *engine, struct error *err)
     return 0;
 }
 
+/* A long-lived sandbox's limits are a run's, but for those with settings of their own. */
+static void derive_sandbox_limits(struct engine_config *engine)
+{
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        double *usual = &engine->sandboxes.limits.value[limit];
+        double *ceiling = &engine->sandboxes.ceilings.value[limit];
+        *ceiling = *ceiling > 0 ? *ceiling : engine->ceilings.value[limit];
+        *usual = *usual > 0 ? *usual : engine->limits.value[limit];
+        *usual = *usual < *ceiling ? *usual : *ceiling;
+    }
+    if (engine->sandboxes.ttl_s > engine->sandboxes.max_ttl_s)
+        engine->sandboxes.ttl_s = engine->sandboxes.max_ttl_s;
+}
+
 /* Beside the binary in a build folder, and in ../libexec/hutch once installed. */
 static char *find_programs(void)
 {
@@ -471,7 +536,10 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
                           texts->text[setting_find(span_of("network.proxy"))]);
     out->api.max_body = out->max_request_mb * MIB;
     out->engine.programs = texts->programs = find_programs();
-    return reconcile_limits(&out->engine, err);
+    if (reconcile_limits(&out->engine, err) < 0)
+        return error_result(err);
+    derive_sandbox_limits(&out->engine);
+    return 0;
 }
 
 void setting_texts_drop(struct setting_texts *texts)

@@ -1,32 +1,102 @@
-/* A long-lived sandbox. (`struct sandbox` is the isolation's.) */
+/*
+ * Long-lived sandboxes. (`struct sandbox` is the isolation's.) A box's files and its record outlast
+ * the server; its processes do not.
+ */
 #pragma once
 
-#include "engine/context.h"
 #include "engine/engine.h"
 #include "engine/session.h"
 
+#define MAX_LABELS_SIZE (8 * KIB)
+#define MAX_SNAPSHOTS 4096
+#define MAX_SNAPSHOT_DEPTH 32
+
 struct box;
 struct boxes;
+struct box_task;
 
-/* Comes once, from the loop. box is NULL if it failed, and then there is a failure. */
-typedef void box_created(void *context, struct box *box, const struct error *failure);
+enum box_state {
+    BOX_RUNNING,
+    BOX_PAUSED,
+    BOX_STOPPED,
+    BOX_STARTING,
+    BOX_STOPPING,
+    BOX_STATE_COUNT
+};
+enum on_expiry { EXPIRY_DELETE, EXPIRY_PAUSE, EXPIRY_STOP, EXPIRY_COUNT };
 
-/* Takes over the request, of which the environment, variables and limits count. */
-int box_create(struct boxes *boxes, struct run_request *request, box_created *created,
-               void *context, struct box **out, struct error *err);
-/* Also before `created`, which then never comes. Whatever is under way ends with that reason. */
-void box_delete(struct box *box, const char *why);
+extern const char *const box_state_names[BOX_STATE_COUNT];
+extern const char *const expiry_names[EXPIRY_COUNT];
+
+struct lifetime {
+    double ttl_s;  /* from creation, and again from each extension */
+    double idle_s; /* zero for no such limit */
+    enum on_expiry on_expiry;
+};
+
+/* Each list holds NUL-terminated strings. */
+struct box_request {
+    struct run_request run; /* its environment, variables, files, limits and network count */
+    struct lifetime lifetime;
+    struct buffer labels; /* KEY=value */
+    struct buffer mounts; /* see isolation/host_mount.h */
+    char *snapshot;       /* to start from, or NULL */
+};
+
+void box_request_drop(struct box_request *request);
+
+/*
+ * A task ends once what it asked for has happened and is stored. `done` comes from the loop, with a
+ * failure or else the JSON of the sandbox or snapshot, and the task is then gone.
+ */
+struct box_task_events {
+    void (*done)(void *context, const struct error *failure, struct span json);
+    void *context;
+};
+
+/* No event follows, but the work goes on; only a sandbox being created is given up. May be NULL. */
+void box_task_drop(struct box_task **task);
+
+/* Takes over the request's parts. These two return NULL on failure. */
+struct box_task *box_create(struct boxes *boxes, struct box_request *request,
+                            struct box_task_events events, struct error *err);
+struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
+                              struct error *err);
+
+enum box_action { BOX_INSPECT, BOX_PAUSE, BOX_RESUME, BOX_STOP, BOX_RESTART, BOX_DELETE };
+
+struct box_task *box_act(struct box *box, enum box_action action, struct box_task_events events);
+struct lifetime box_lifetime(const struct box *box);
+/* Its time to live starts again. */
+struct box_task *box_extend(struct box *box, struct lifetime lifetime,
+                            struct box_task_events events);
 
 /* Fails with ENOENT. The result is valid within the loop's turn, or while a visit shows it. */
 int boxes_find(struct boxes *boxes, struct span id, struct box **out, struct error *err);
 
+struct box_filter {
+    struct span labels; /* that a sandbox must have, as in a request */
+    unsigned states;    /* a bit for each that is wanted; zero for all */
+    uint64_t after;     /* an earlier page's `next`, or zero */
+    unsigned limit;
+};
+
+/* Writes {"sandboxes": [...], "next": cursor or null}, the newest first. */
+void boxes_list(const struct boxes *boxes, const struct box_filter *filter, struct buffer *out);
+
+/* Writes {"snapshots": [...]}, the newest first. */
+void snapshots_list(const struct boxes *boxes, struct buffer *out);
+/* Sandboxes made from it keep their files. NULL, with ENOENT, if there is no such snapshot. */
+struct box_task *snapshot_delete(struct boxes *boxes, struct span id, struct box_task_events events,
+                                 struct error *err);
+
 /* While a sandbox has visits it is in use, and so not idle. Zeroed is no visit. */
 struct box_visit {
     LIST_ENTRY(box_visit) entry;
-    struct box *box; /* NULL once the sandbox is gone */
+    struct box *box; /* NULL once the processes that it came for are gone */
 };
 
-/* Fails if the sandbox cannot take commands now. Only after this may its parts be used. */
+/* Only after this may its parts be used. Fails with EHOSTDOWN, or EBUSY if that will soon pass. */
 int box_enter(struct box *box, struct box_visit *visit, struct error *err);
 void box_leave(struct box_visit *visit);
 
@@ -36,8 +106,19 @@ struct service *box_service(const struct box *box);
 struct commands *box_commands(const struct box *box);
 struct sessions *box_sessions(const struct box *box);
 struct contexts *box_contexts(const struct box *box);
+/* Hands over the connections that were refused since the last call. box may be NULL. */
+struct refused_hosts box_take_refused(struct box *box);
 
 /* For the engine. */
+
 struct queue;
-struct boxes *boxes_new(struct queue *queue);
+/* Opens the records, so it comes before privileges are shed. Starts those that were running. */
+int boxes_open(struct queue *queue, const char *data_path, struct boxes **out, struct error *err);
+/* Drop every task and visit first. *boxes may be NULL. */
 void boxes_drop(struct boxes **boxes);
+/* Something about the supplies may have changed. */
+void boxes_stir(struct boxes *boxes);
+/* Whether some that were running when the last server stopped have yet to start. */
+bool boxes_are_restoring(const struct boxes *boxes);
+/* Adds the records of the environments that sandboxes and snapshots were made on. */
+void boxes_list_environments(const struct boxes *boxes, struct buffer *records);

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "engine/disks.h"
 #include "engine/jobs.h"
+#include "engine/ledger.h"
 #include "engine/upload.h"
 #include "net/gateway.h"
 
@@ -25,7 +26,8 @@ struct engine {
     struct environments environments;
     struct directory directory;
     struct queue queue;
-    struct boxes *boxes;
+    struct boxes *boxes; /* only a server has them */
+    char *data_path;
     struct jobs *jobs;
     bool was_healthy;
     bool was_broken;
@@ -40,11 +42,14 @@ static const struct supply *default_supply(const struct engine *engine)
 static void on_stirred(void *context)
 {
     struct engine *engine = context;
+    if (engine->boxes)
+        boxes_stir(engine->boxes);
     environments_tidy(&engine->environments);
     if (engine->environments.has_garbage && engine->config.store_use == STORE_SERVE)
         jobs_tidy(engine->jobs);
     const struct supply *supply = default_supply(engine);
-    if (supply && !engine->was_healthy && supply_is_healthy(supply)) {
+    if (supply && !engine->was_healthy && supply_is_healthy(supply) &&
+        !(engine->boxes && boxes_are_restoring(engine->boxes))) {
         engine->was_healthy = true;
         if (engine->events.healthy)
             engine->events.healthy(engine->events.context);
@@ -54,6 +59,22 @@ static void on_stirred(void *context)
         if (engine->events.broken)
             engine->events.broken(engine->events.context, &supply->fault);
     }
+}
+
+static int add_record(void *records, UNUSED enum ledger_table table, struct span record,
+                      UNUSED struct error *err)
+{
+    buffer_add_span(records, record);
+    return 0;
+}
+
+static int list_pinned(void *context, struct buffer *records, struct error *err)
+{
+    const struct engine *engine = context;
+    if (!engine->boxes)
+        return ledger_read(engine->data_path, add_record, records, err);
+    boxes_list_environments(engine->boxes, records);
+    return 0;
 }
 
 static void on_disks_discarded(void *context)
@@ -107,6 +128,32 @@ static int list_ca_files(const char *extra, struct buffer *files, struct error *
     return 0;
 }
 
+static int list_mountable(const char *setting, const char *data_path, struct buffer *out,
+                          struct error *err)
+{
+    struct span rest = span_of(setting);
+    for (struct span text; span_split(&rest, ',', &text);) {
+        struct host_mount mount;
+        if (!host_mount_read(span_trim(text), &mount) || !environment_name_is_valid(mount.name))
+            return error_set(
+                err, EINVAL,
+                "sandboxes.mounts: \"%.*s\" must be like data=/srv/data or work=/srv/work:rw",
+                SPAN_FORMAT(text));
+        AUTO(string_drop) char *given = span_copy(mount.path);
+        AUTO(string_drop) char *path = realpath(given, NULL);
+        if (!path)
+            return error_set(err, EINVAL, "sandboxes.mounts: there is no folder %s", given);
+        if (path_is_within(data_path, path) || path_is_within(path, data_path))
+            return error_set(
+                err, EINVAL,
+                "sandboxes.mounts: %s would show guests the data folder; name a smaller folder",
+                given);
+        buffer_printf(out, "%.*s=%s:%s%c", (int)mount.name.size, mount.name.data, path,
+                      mount.writable ? "rw" : "ro", 0);
+    }
+    return 0;
+}
+
 static int open_parts(struct engine *engine, struct error *err)
 {
     const struct engine_config *config = &engine->config;
@@ -115,12 +162,16 @@ static int open_parts(struct engine *engine, struct error *err)
     if (store_open(&environments->sources.store, config->data_dir, config->store_use,
                    terms->class->unprivileged_id(), err) < 0)
         return error_result(err);
-    AUTO(string_drop) char *data_path = config->data_dir ? realpath(config->data_dir, NULL) : NULL;
+    const char *data_path = engine->data_path =
+        config->data_dir ? realpath(config->data_dir, NULL) : NULL;
     engine->directory.node_prefix = id_node_prefix(data_path);
     AUTO(buffer_drop) struct buffer grants = {0};
     AUTO(buffer_drop) struct buffer ca_files = {0};
+    AUTO(buffer_drop) struct buffer mountable = {0};
     if (discover_interpreters(engine, data_path, &grants, err) < 0 ||
-        list_ca_files(config->ca_file, &ca_files, err) < 0)
+        list_ca_files(config->ca_file, &ca_files, err) < 0 ||
+        (config->store_use == STORE_SERVE &&
+         list_mountable(config->sandboxes.mounts, data_path, &mountable, err) < 0))
         return error_result(err);
     environments->sources.has_ca_bundle = ca_files.size > 0;
     environments_load(environments);
@@ -128,6 +179,8 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->jobs = jobs_open(&engine->queue);
     jobs_list_host_paths(engine->jobs, &grants);
     if (config->store_use == STORE_SERVE) {
+        if (boxes_open(&engine->queue, data_path, &engine->boxes, err) < 0)
+            return error_result(err);
         upload_delete_all(&environments->sources.store);
         disks_discard_unheld(terms->disks);
         jobs_tidy(engine->jobs);
@@ -137,6 +190,7 @@ static int open_parts(struct engine *engine, struct error *err)
                                       .data_dir = data_path,
                                       .host_paths = buffer_span(&grants),
                                       .ca_files = buffer_span(&ca_files),
+                                      .mountable = buffer_span(&mountable),
                                       .cgroups = config->cgroups,
                                       .cpus = config->cpus};
     if (terms->class->open(terms->loop, &wanted, &terms->isolation, err) < 0 ||
@@ -164,7 +218,8 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
                                               .stirred = on_stirred,
                                               .context = engine}};
     queue_init(&engine->queue);
-    engine->boxes = boxes_new(&engine->queue);
+    engine->environments.list_pinned = list_pinned;
+    engine->environments.context = engine;
     if (open_parts(engine, err) < 0) {
         engine_drop(&engine);
         return error_result(err);
@@ -187,6 +242,7 @@ void engine_drop(struct engine **engine)
     if (terms->isolation)
         terms->class->close(terms->isolation);
     queue_drop(&dropped->queue);
+    free(dropped->data_path);
     free(dropped);
 }
 
@@ -260,7 +316,7 @@ struct engine_status engine_status_of(const struct engine *engine)
     const struct supply *supply = default_supply(engine);
     const struct supply_terms *terms = &engine->environments.terms;
     return (struct engine_status){
-        .healthy = supply && supply_is_healthy(supply),
+        .healthy = engine->was_healthy && supply && supply_is_healthy(supply),
         .fault = supply ? supply->fault.text : "the default environment is not running",
         .isolation = terms->class->name,
         .traits = &terms->traits,

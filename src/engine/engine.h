@@ -9,7 +9,6 @@ struct directory;
 struct jobs;
 struct engine;
 struct run;
-struct supply;
 
 struct engine_config {
     const char *programs;
@@ -34,6 +33,14 @@ struct engine_config {
         unsigned memory_mb;
         unsigned disk_mb;
     } install;
+    struct {
+        struct limits limits;
+        struct limits ceilings;
+        double ttl_s;
+        double max_ttl_s;
+        unsigned max_count;
+        const char *mounts; /* with commas between; see isolation/host_mount.h */
+    } sandboxes;
 };
 
 struct engine_events {
@@ -51,8 +58,7 @@ void engine_drop(struct engine **engine);
 int engine_shed_privileges(struct error *err);
 
 struct run_events {
-    /* If set, nothing is run: this takes over an empty sandbox, perhaps within engine_submit. */
-    void (*take_sandbox)(void *context, struct supply *supply, struct guest *guest);
+
     void (*started)(void *context); /* may be NULL; `done` may come in its place */
     void (*output)(void *context);  /* the result's out or err has grown; may be NULL */
     void (*done)(void *context);

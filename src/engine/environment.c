@@ -242,7 +242,7 @@ struct realm_spec environment_realm_spec(const struct environment *environment)
                                .folders = buffer_span(&environment->folders),
                                .writable_folders = buffer_span(&environment->writable_folders),
                                .node_modules = buffer_span(&environment->node_modules),
-                               .root_guests = true};
+                               .root_guests = environment->as_root};
 }
 
 bool environment_uses(const struct environment *environment, enum shelf shelf, const char *name)

@@ -270,9 +270,16 @@ static bool is_needed(const struct environments *all, enum shelf shelf, const ch
 void environments_list_needs(const struct environments *all, enum shelf shelf, struct buffer *names)
 {
     AUTO(buffer_drop) struct buffer listing = {0};
+    AUTO(buffer_drop) struct buffer pinned = {0};
+    struct error err;
     folder_list(all->sources.store.shelves[shelf], &listing);
+    bool unknown = listing.size > 0 && all->list_pinned(all->context, &pinned, &err) < 0;
+    if (unknown)
+        log_warning("nothing is deleted from the store's %s: %s", shelf_names[shelf], err.text);
+    /* A name is long and random, so finding it in the text is enough. */
     struct span rest = buffer_span(&listing);
     for (struct span name; span_split(&rest, '\0', &name);)
-        if (is_needed(all, shelf, name.data))
+        if (unknown || span_contains(buffer_span(&pinned), name.data) ||
+            is_needed(all, shelf, name.data))
             buffer_add_entry(names, name.data);
 }

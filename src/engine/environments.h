@@ -9,6 +9,9 @@ struct environments {
     /* Set by the owner. */
     struct environment_sources sources;
     struct supply_terms terms;
+    /* Adds the text of each record that something besides an environment still lies on. */
+    int (*list_pinned)(void *context, struct buffer *records, struct error *err);
+    void *context;
 
     struct record *records; /* by name; the default is always among them */
     size_t record_count;

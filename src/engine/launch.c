@@ -151,12 +151,17 @@ static void write_command(struct buffer *out, const struct run_request *request,
     }
 }
 
+void launch_write_files(struct buffer *out, const struct run_request *request)
+{
+    for (size_t i = 0; i < request->file_count; i++)
+        write_file(out, request->files[i].path, buffer_span(&request->files[i].content));
+}
+
 void launch_write(struct buffer *out, const struct run_request *request,
                   const struct environment *environment, bool forked)
 {
     struct entry_name entry = name_entry(request);
-    for (size_t i = 0; i < request->file_count; i++)
-        write_file(out, request->files[i].path, buffer_span(&request->files[i].content));
+    launch_write_files(out, request);
     if (request->artifact_rules.folder[0]) {
         char folder[sizeof request->artifact_rules.folder + 1];
         (void)snprintf(folder, sizeof folder, "%s/", request->artifact_rules.folder);

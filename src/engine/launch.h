@@ -13,3 +13,5 @@ bool launch_suits_fork(const struct run_request *request, struct span loaded_mod
 
 void launch_write(struct buffer *out, const struct run_request *request,
                   const struct environment *environment, bool forked);
+/* Only the request's files. */
+void launch_write_files(struct buffer *out, const struct run_request *request);

@@ -2,6 +2,8 @@
 
 #include <stdint.h>
 
+#include "base/json.h"
+
 const struct limit_rule limit_rules[LIMIT_COUNT] = {
     [LIMIT_TIMEOUT_S] = {.name = "timeout_s",
                          .meaning = "wall time, in seconds",
@@ -68,4 +70,15 @@ int limit_parse(enum limit limit, struct span text, double *out, struct error *e
                          SPAN_FORMAT(text));
     *out = value;
     return 0;
+}
+
+void limits_write_member(struct buffer *out, const char *name, const struct limits *limits)
+{
+    json_write_key(out, name);
+    buffer_add_text(out, "{");
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        json_write_key(out, limit_rules[limit].name);
+        buffer_printf(out, "%.10g", limits->value[limit]);
+    }
+    buffer_add_text(out, "}");
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
-#include "base/span.h"
 
 enum limit {
     LIMIT_TIMEOUT_S,
@@ -34,3 +34,5 @@ extern const struct limit_rule limit_rules[LIMIT_COUNT];
 enum limit limit_find(struct span name);
 /* The error says what the value must be; the caller says where it stood. */
 int limit_parse(enum limit limit, struct span text, double *out, struct error *err);
+/* A JSON member whose value is an object of all the limits. */
+void limits_write_member(struct buffer *out, const char *name, const struct limits *limits);

@@ -134,14 +134,6 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
     supply_refill_within(supply, REFILL_AFTER_START_MS);
 }
 
-static void hand_over(struct run *run, struct supply *supply, struct guest *guest)
-{
-    run->events.take_sandbox(run->events.context, supply, guest);
-    leave_state(run);
-    event_active(run->timer, EV_TIMEOUT, 0);
-    supply_refill_within(supply, REFILL_AFTER_START_MS);
-}
-
 static const char *environment_of(const struct run_request *request)
 {
     return request->environment ?: DEFAULT_ENVIRONMENT;
@@ -191,9 +183,7 @@ static bool try_to_start(struct run *run)
     if (!pool)
         return false;
     struct guest *guest = pool_take(pool);
-    if (guest && run->events.take_sandbox)
-        hand_over(run, supply, guest);
-    else if (guest)
+    if (guest)
         start(run, supply, guest, pool->source);
     else
         pool->demand++;

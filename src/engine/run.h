@@ -32,7 +32,6 @@ struct run_request {
     struct artifact_rules artifact_rules;
     const struct network_policy *allowed; /* the operator's ceiling; borrowed; NULL means off */
     struct network_policy *narrowed;      /* the request's own list; owned; NULL if it gave none */
-    bool as_root;                         /* even where the environment's runs are not */
     bool save_figures;                    /* open matplotlib figures become artifacts */
     bool lenient_results; /* JavaScript values that JSON lacks vanish, as in JSON.stringify */
 };

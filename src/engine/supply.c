@@ -18,7 +18,7 @@
 /* Rehearsing shortens a run but costs more than it saves, so it stops while runs are queueing. */
 #define CALM_AFTER_MS 200
 
-static struct sandbox_shape shape_of(const struct limits *limits, enum language language)
+struct sandbox_shape shape_of_limits(const struct limits *limits, enum language language)
 {
     return (struct sandbox_shape){
         .memory_mb = (uint32_t)limits->value[LIMIT_MEMORY_MB],
@@ -62,15 +62,13 @@ static void on_failed(void *context, struct pool *pool, const char *why, bool ou
 }
 
 static struct pool *find_pool(struct supply *supply, struct catalog_entry *source,
-                              struct sandbox_shape shape, bool as_root)
+                              struct sandbox_shape shape)
 {
-    as_root |= supply->environment.as_root;
     struct pool *stalest = NULL;
     size_t count = 0;
     for (struct pool *pool = TAILQ_FIRST(&supply->pools); pool;
          pool = TAILQ_NEXT(pool, entry), count++) {
-        if (pool->source == source && pool->as_root == as_root &&
-            memcmp(&pool->shape, &shape, sizeof shape) == 0)
+        if (pool->source == source && memcmp(&pool->shape, &shape, sizeof shape) == 0)
             return pool;
         if (!pool->standing && pool->demand == 0 && (!stalest || pool->used_ms < stalest->used_ms))
             stalest = pool;
@@ -80,7 +78,7 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
     struct pool *pool =
         pool_new(&supply->host, source, shape,
                  (struct pool_events){.ready = on_ready, .failed = on_failed, .context = supply});
-    pool->as_root = as_root;
+    pool->as_root = supply->environment.as_root;
     enum image_scratch scratch = supply->terms->image_scratch;
     if (supply->environment.is_image && !supply->environment.is_for_job &&
         (scratch == SCRATCH_AUTO ? !supply->terms->traits.has_memory_xattrs
@@ -93,7 +91,7 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
 static void add_standing_pool(struct supply *supply, struct catalog_entry *source,
                               enum language language)
 {
-    find_pool(supply, source, shape_of(&supply->terms->usual_limits, language), false)->standing =
+    find_pool(supply, source, shape_of_limits(&supply->terms->usual_limits, language))->standing =
         true;
     supply_refill_within(supply, 0);
 }
@@ -209,6 +207,8 @@ struct supply *supply_open(struct supply_terms *terms, struct environment *envir
     (void)event_add(supply->tidy, &(struct timeval){.tv_sec = TIDY_INTERVAL_S});
 
     struct realm_spec spec = environment_realm_spec(&supply->environment);
+    /* A server's long-lived sandboxes are root in any environment. */
+    spec.root_guests |= terms->pool_size > 0;
     struct realm_events events = {.up = on_up, .down = on_down, .context = supply};
     if (terms->class->realm_open(terms->isolation, &spec, events, &supply->host.realm, err) == 0)
         return supply;
@@ -262,7 +262,7 @@ struct pool *supply_pool_for(struct supply *supply, const struct run_request *re
     if (source && !launch_suits_fork(request, buffer_span(&source->modules)))
         source = NULL;
     struct pool *pool =
-        find_pool(supply, source, shape_of(&request->limits, request->language), request->as_root);
+        find_pool(supply, source, shape_of_limits(&request->limits, request->language));
     pool->used_ms = clock_ms();
     return pool;
 }

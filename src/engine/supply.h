@@ -86,3 +86,5 @@ void supply_meet_demand(struct supply *supply);
 void supply_refill_within(struct supply *supply, double ms);
 
 bool supply_is_healthy(const struct supply *supply);
+
+struct sandbox_shape shape_of_limits(const struct limits *limits, enum language language);

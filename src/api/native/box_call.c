@@ -11,13 +11,15 @@ struct refusal box_refusal(const struct error *err)
         unsigned status;
         const char *code;
     } refusals[] = {
-        {EBADMSG, 400, "invalid_json"},   {EINVAL, 400, "invalid_request"},
-        {E2BIG, 400, "invalid_request"},  {ERANGE, 400, "limit_too_high"},
-        {ENOENT, 404, "not_found"},       {EEXIST, 409, "exists"},
-        {EPIPE, 409, "stdin_closed"},     {EAGAIN, 409, "sandbox_full"},
-        {ENOEXEC, 409, "cannot_start"},   {ECANCELED, 409, "session_deleted"},
-        {ESHUTDOWN, 410, "sandbox_lost"}, {EBUSY, 503, "busy"},
-        {ETIMEDOUT, 504, "no_answer"},
+        {EBADMSG, 400, "invalid_json"},       {EINVAL, 400, "invalid_request"},
+        {E2BIG, 400, "invalid_request"},      {ERANGE, 400, "limit_too_high"},
+        {ENOENT, 404, "not_found"},           {EEXIST, 409, "exists"},
+        {EPIPE, 409, "stdin_closed"},         {EAGAIN, 409, "sandbox_full"},
+        {ENOEXEC, 409, "cannot_start"},       {ECANCELED, 409, "session_deleted"},
+        {ESHUTDOWN, 410, "sandbox_lost"},     {EBUSY, 503, "busy"},
+        {ETIMEDOUT, 504, "no_answer"},        {EHOSTDOWN, 409, "not_running"},
+        {EHOSTUNREACH, 503, "unavailable"},   {ENOSPC, 507, "disk_full"},
+        {ENONET, 400, "network_not_allowed"}, {EIO, 500, "failed"},
     };
     for (size_t i = 0; i < COUNT(refusals); i++)
         if (refusals[i].cause == err->code)

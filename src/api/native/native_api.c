@@ -35,17 +35,6 @@ static void get_openapi(UNUSED struct api *api, struct http_request *request)
     api_reply_json(request, 200, &body);
 }
 
-static void write_limits(struct buffer *out, const char *name, const struct limits *limits)
-{
-    json_write_key(out, name);
-    buffer_add_text(out, "{");
-    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-        json_write_key(out, limit_rules[limit].name);
-        buffer_printf(out, "%.10g", limits->value[limit]);
-    }
-    buffer_add_text(out, "}");
-}
-
 static void write_templates(struct buffer *out, const struct catalog *catalog)
 {
     buffer_add_text(out, ",\"templates\":[");
@@ -83,8 +72,8 @@ static void get_status(struct api *api, struct http_request *request)
     write_templates(&body, status.catalog);
     json_write_key(&body, "network");
     policy_write_json(&body, status.config->network);
-    write_limits(&body, "limits", &status.config->limits);
-    write_limits(&body, "max_limits", &status.config->ceilings);
+    limits_write_member(&body, "limits", &status.config->limits);
+    limits_write_member(&body, "max_limits", &status.config->ceilings);
     buffer_add_text(&body, "}");
     api_reply_json(request, 200, &body);
 }

@@ -10,6 +10,10 @@
 int run_request_from_json(struct span body, const struct engine_config *config,
                           struct run_request *out, struct error *err);
 
+/* Only the named fields, with commas between, for a long-lived sandbox. */
+int run_request_read_fields(struct span object, const char *names, const struct limits *ceilings,
+                            struct run_request *out, struct error *err);
+
 void run_result_to_json(struct buffer *out, const struct run_result *result,
                         const char *enforcement);
 

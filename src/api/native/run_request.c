@@ -8,7 +8,8 @@
 #define MAX_ARTIFACTS_SIZE (32 * MIB)
 
 struct reader {
-    const struct engine_config *config;
+    const struct limits *ceilings;
+    bool is_sandbox;
     struct run_request *request;
     struct error *err;
 };
@@ -159,13 +160,16 @@ static int read_limits(struct reader *reader, struct span value)
         enum limit limit = limit_find(buffer_span(&name));
         if (limit == LIMIT_COUNT)
             return refuse_unknown_limit(key, err);
-        double ceiling = reader->config->ceilings.value[limit];
+        double ceiling = reader->ceilings->value[limit];
         double asked = 0;
         if (span_to_number(number, &asked) && asked > ceiling)
             return error_set(err, ERANGE,
                              "%s is %.10g, above this server's %.10g; ask for less, or raise the "
-                             "setting max_limits.%s",
-                             name.data, asked, ceiling, name.data);
+                             "setting %s%s",
+                             name.data, asked, ceiling,
+                             reader->is_sandbox && limit == LIMIT_DISK_MB ? "sandboxes.max_"
+                                                                          : "max_limits.",
+                             name.data);
         if (json_type_of(number) != JSON_IS_NULL &&
             limit_parse(limit, number, &reader->request->limits.value[limit], err) < 0)
             return error_context(err, "%s", name.data);
@@ -282,6 +286,19 @@ static int read_field(struct reader *reader, struct span key, struct span value,
     return field->read(reader, value) < 0 ? error_context(reader->err, "%s", field->name) : 0;
 }
 
+int run_request_read_fields(struct span object, const char *names, const struct limits *ceilings,
+                            struct run_request *out, struct error *err)
+{
+    struct reader reader = {.ceilings = ceilings, .is_sandbox = true, .request = out, .err = err};
+    for (const struct field *field = fields; field < fields + COUNT(fields); field++) {
+        struct span value = json_get(object, field->name);
+        if (span_list_has(span_of(names), ',', span_of(field->name)) &&
+            json_type_of(value) != JSON_IS_NULL && field->read(&reader, value) < 0)
+            return error_context(err, "%s", field->name);
+    }
+    return 0;
+}
+
 int run_request_from_json(struct span body, const struct engine_config *config,
                           struct run_request *out, struct error *err)
 {
@@ -301,7 +318,7 @@ int run_request_from_json(struct span body, const struct engine_config *config,
     if (expect(object, JSON_IS_OBJECT, "an object with language and code", err) < 0)
         return error_context(err, "the body");
 
-    struct reader reader = {.config = config, .request = out, .err = err};
+    struct reader reader = {.ceilings = &config->ceilings, .request = out, .err = err};
     const char *given[PURPOSE_COUNT] = {0};
     for (struct span key, value; json_next_member(&object, &key, &value);)
         if (read_field(&reader, key, value, given) < 0)

@@ -1,79 +1,196 @@
-/* /v1/sandboxes: their creation and deletion. */
+/* /v1/sandboxes and /v1/snapshots: the life of a sandbox, as against the work inside it. */
 #include <stdlib.h>
 
 #include "api/native/box_call.h"
-#include "api/native/run_json.h"
-#include "base/json.h"
+#include "api/native/sandbox_request.h"
 #include "base/memory.h"
 
-struct creation {
+#define USUAL_PAGE_SIZE 100
+#define MAX_PAGE_SIZE 1000
+
+struct exchange {
     struct http_request *request;
-    struct box *box; /* until the client has been told of it */
+    struct box_task *task;
+    unsigned status;
 };
 
-static void on_created(void *context, struct box *box, const struct error *failure)
+static void on_done(void *context, const struct error *failure, struct span json)
 {
-    struct creation *creation = context;
-    if (!box) {
-        native_refuse(creation->request, box_refusal(failure));
+    struct exchange *exchange = context;
+    exchange->task = NULL;
+    if (failure) {
+        native_refuse(exchange->request, box_refusal(failure));
         return;
     }
     struct buffer body = {0};
-    buffer_printf(&body, "{\"id\":\"%s\"}", box_id(box));
-    creation->box = NULL;
-    api_reply_json(creation->request, 201, &body);
+    buffer_add_span(&body, json);
+    api_reply_json(exchange->request, exchange->status, &body);
 }
 
 static void on_finished(void *context)
 {
-    struct creation *creation = context;
-    if (creation->box)
-        box_delete(creation->box, "its creation was abandoned");
-    free(creation);
+    struct exchange *exchange = context;
+    box_task_drop(&exchange->task);
+    free(exchange);
 }
 
-/* The fields mean what they do for a run. */
-static int read_request(struct api *api, struct span body, struct run_request *out,
-                        struct error *err)
+static struct box_task_events hold(struct http_request *request, unsigned status)
 {
-    static const char *const names[] = {"env", "environment", "limits"};
-    AUTO(buffer_drop) struct buffer run = {0};
-    struct span object;
-    if (!json_check(span_without_bom(body), &object, &(struct json_fault){0}))
-        return error_set(err, EBADMSG, "the body is not valid JSON");
-    buffer_add_text(&run, "{\"language\":\"bash\",\"code\":\"\"");
-    for (size_t i = 0; i < COUNT(names); i++) {
-        struct span value = json_get(object, names[i]);
-        json_write_key(&run, names[i]);
-        buffer_add_span(&run, value.size > 0 ? value : span_of("null"));
-    }
-    buffer_add_text(&run, "}");
-    return run_request_from_json(buffer_span(&run), engine_status_of(api->engine).config, out, err);
+    struct exchange *exchange = NEW(struct exchange);
+    *exchange = (struct exchange){.request = request, .status = status};
+    http_hold(request, on_finished, exchange);
+    return (struct box_task_events){.done = on_done, .context = exchange};
+}
+
+/* For a request that is held. With no task, there is an error. */
+static void await(struct http_request *request, struct box_task *task, const struct error *err)
+{
+    struct exchange *exchange = http_context(request);
+    exchange->task = task;
+    if (!task)
+        native_refuse(request, box_refusal(err));
+}
+
+static struct box *find(struct api *api, struct http_request *request, struct error *err)
+{
+    struct box *box = NULL;
+    return boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, err) < 0
+               ? NULL
+               : box;
 }
 
 static void create(struct api *api, struct http_request *request)
 {
-    AUTO(run_request_drop) struct run_request wanted = {0};
-    struct creation *creation = NEW(struct creation);
+    AUTO(box_request_drop) struct box_request wanted = {0};
+    struct box_task_events events = hold(request, 201);
     struct error err;
-    creation->request = request;
-    http_hold(request, on_finished, creation);
-    if (read_request(api, http_body(request), &wanted, &err) < 0 ||
-        box_create(engine_boxes(api->engine), &wanted, on_created, creation, &creation->box, &err) <
-            0)
-        native_refuse(request, box_refusal(&err));
+    bool valid = box_request_from_json(http_body(request), engine_status_of(api->engine).config,
+                                       &wanted, &err) == 0;
+    await(request, valid ? box_create(engine_boxes(api->engine), &wanted, events, &err) : NULL,
+          &err);
+}
+
+static void act(struct api *api, struct http_request *request, enum box_action action)
+{
+    struct box_task_events events = hold(request, 200);
+    struct error err;
+    struct box *box = find(api, request, &err);
+    await(request, box ? box_act(box, action, events) : NULL, &err);
+}
+
+static void inspect(struct api *api, struct http_request *request)
+{
+    act(api, request, BOX_INSPECT);
+}
+
+static void pause_sandbox(struct api *api, struct http_request *request)
+{
+    act(api, request, BOX_PAUSE);
+}
+
+static void resume(struct api *api, struct http_request *request)
+{
+    act(api, request, BOX_RESUME);
+}
+
+static void stop(struct api *api, struct http_request *request)
+{
+    act(api, request, BOX_STOP);
+}
+
+static void restart(struct api *api, struct http_request *request)
+{
+    act(api, request, BOX_RESTART);
 }
 
 static void delete_sandbox(struct api *api, struct http_request *request)
 {
-    struct box *box = NULL;
+    act(api, request, BOX_DELETE);
+}
+
+static void extend(struct api *api, struct http_request *request)
+{
+    struct box_task_events events = hold(request, 200);
     struct error err;
-    if (boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, &err) < 0) {
+    struct box *box = find(api, request, &err);
+    struct lifetime lifetime = box ? box_lifetime(box) : (struct lifetime){0};
+    bool valid = box && lifetime_from_json(http_body(request), engine_status_of(api->engine).config,
+                                           &lifetime, &err) == 0;
+    await(request, valid ? box_extend(box, lifetime, events) : NULL, &err);
+}
+
+static void take_snapshot(struct api *api, struct http_request *request)
+{
+    struct box_task_events events = hold(request, 201);
+    AUTO(string_drop) char *name = NULL;
+    struct error err;
+    struct box *box = find(api, request, &err);
+    bool valid = box && snapshot_name_from_json(http_body(request), &name, &err) == 0;
+    await(request, valid ? box_snapshot(box, name, events, &err) : NULL, &err);
+}
+
+static void delete_snapshot(struct api *api, struct http_request *request)
+{
+    struct box_task_events events = hold(request, 200);
+    struct error err;
+    await(request,
+          snapshot_delete(engine_boxes(api->engine), api_path_value(request, "id"), events, &err),
+          &err);
+}
+
+static void list_snapshots(struct api *api, struct http_request *request)
+{
+    struct buffer body = {0};
+    snapshots_list(engine_boxes(api->engine), &body);
+    api_reply_json(request, 200, &body);
+}
+
+static int read_filter(const struct http_request *request, struct buffer *labels,
+                       struct box_filter *out, struct error *err)
+{
+    struct span limit = http_query(request, "limit");
+    struct span after = http_query(request, "after");
+    double size = USUAL_PAGE_SIZE;
+    double cursor = 0;
+    if (query_check(request, "label state limit after", err) < 0)
+        return error_result(err);
+    if (limit.data && (!span_to_number(limit, &size) || size < 1 || size > MAX_PAGE_SIZE))
+        return error_set(err, EINVAL, "limit: must be a number from 1 to %d", MAX_PAGE_SIZE);
+    if (after.data && (!span_to_number(after, &cursor) || cursor < 1 || cursor > 1e18))
+        return error_set(err, EINVAL, "after: must be the `next` of an earlier page");
+    *out = (struct box_filter){.limit = (unsigned)size, .after = (uint64_t)cursor};
+    struct span label;
+    for (size_t i = 0; (label = http_query_at(request, "label", i)).data; i++) {
+        if (!span_contains(label, "=") || span_has_nul(label))
+            return error_set(err, EINVAL, "label: must be like team=search");
+        buffer_printf(labels, "%.*s%c", (int)label.size, label.data, 0);
+    }
+    out->labels = buffer_span(labels);
+    for (struct span rest = http_query(request, "state"), name; span_split(&rest, ',', &name);) {
+        enum box_state state = 0;
+        while (state < BOX_STATE_COUNT && !span_is(name, box_state_names[state]))
+            state++;
+        if (state == BOX_STATE_COUNT)
+            return error_set(
+                err, EINVAL,
+                "state: use running, paused, stopped, starting or stopping, with commas");
+        out->states |= 1U << state;
+    }
+    return 0;
+}
+
+static void list(struct api *api, struct http_request *request)
+{
+    AUTO(buffer_drop) struct buffer labels = {0};
+    struct box_filter filter;
+    struct error err;
+    if (read_filter(request, &labels, &filter, &err) < 0) {
         native_refuse(request, box_refusal(&err));
         return;
     }
-    box_delete(box, "the sandbox was deleted");
-    box_reply_empty(request);
+    struct buffer body = {0};
+    boxes_list(engine_boxes(api->engine), &filter, &body);
+    api_reply_json(request, 200, &body);
 }
 
 const struct route sandbox_routes[] = {
@@ -82,9 +199,19 @@ const struct route sandbox_routes[] = {
      .takes_body = true,
      .handle = create,
      .refuse = native_refuse},
+    {.method = "GET", .path = "/v1/sandboxes", .handle = list, .refuse = native_refuse},
+    BOX_ROUTE("GET", "", .handle = inspect),
+    BOX_ROUTE("DELETE", "", .handle = delete_sandbox),
+    BOX_ROUTE("POST", "/extend", .takes_body = true, .handle = extend),
+    BOX_ROUTE("POST", "/pause", .takes_body = true, .handle = pause_sandbox),
+    BOX_ROUTE("POST", "/resume", .takes_body = true, .handle = resume),
+    BOX_ROUTE("POST", "/stop", .takes_body = true, .handle = stop),
+    BOX_ROUTE("POST", "/restart", .takes_body = true, .handle = restart),
+    BOX_ROUTE("POST", "/snapshots", .takes_body = true, .handle = take_snapshot),
+    {.method = "GET", .path = "/v1/snapshots", .handle = list_snapshots, .refuse = native_refuse},
     {.method = "DELETE",
-     .path = "/v1/sandboxes/{id}",
-     .handle = delete_sandbox,
+     .path = "/v1/snapshots/{id}",
+     .handle = delete_snapshot,
      .refuse = native_refuse},
     {0},
 };

@@ -81,7 +81,7 @@ static int begin_unpack(struct job *job, UNUSED enum language language, struct e
     AUTO(string_drop)
     char *draft =
         string_format("%s/%s/" DRAFT_CONTENT, shelf_names[SHELF_DRAFTS], job->image_draft);
-    struct environment tools = job_tool_environment(job, draft);
+    struct environment tools = tool_environment(&job->jobs->environments->sources, draft);
     job_watch_disk(job, false);
     return job_run(job, &tools, &request, err);
 }
@@ -91,7 +91,8 @@ static int end_unpack(struct job *job, UNUSED enum language language,
 {
     struct image *image = &job->record.image;
     image->source = span_copy(span_of(job->change.image ?: "an upload"));
-    if (job_check_run(result, err) < 0 || image_read(buffer_span(&result->value), image, err) < 0) {
+    if (tool_check_run(result, err) < 0 ||
+        image_read(buffer_span(&result->value), image, err) < 0) {
         err->code = EIO;
         return error_context(err, "cannot get the image %.100s", image->source);
     }
@@ -118,7 +119,7 @@ static int begin_survey(struct job *job, UNUSED enum language unused, struct err
 static int end_survey(struct job *job, UNUSED enum language unused, const struct run_result *result,
                       struct error *err)
 {
-    if (job_check_run(result, err) < 0)
+    if (tool_check_run(result, err) < 0)
         return error_context(err, "the image does not start");
     struct span answers = buffer_span(&result->err);
     (void)span_split(&answers, '\0', &(struct span){0});

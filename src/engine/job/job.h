@@ -5,6 +5,7 @@
 
 #include "engine/image.h"
 #include "engine/jobs.h"
+#include "engine/tools.h"
 
 struct jobs {
     struct queue *queue;
@@ -77,13 +78,9 @@ void job_watch_disk(struct job *job, bool limit_growth);
 void job_check_disk(int fd, short what, void *context);
 /* Lets the next run reach what installers may, and these "host:port" entries. */
 int job_allow_hosts(struct job *job, struct span hosts, struct error *err);
-/* Fails with EIO, in the run's own last words, unless it went well. */
-int job_check_run(const struct run_result *result, struct error *err);
 
 /* Whether the change brings one. */
 bool job_has_image(const struct job *job);
-/* The host's system with no packages, for Hutch's own tools, with a writable GUEST_DRAFT. */
-struct environment job_tool_environment(const struct job *job, const char *store_path);
 
 static inline const struct store *job_store(const struct job *job)
 {

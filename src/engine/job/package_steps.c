@@ -80,7 +80,7 @@ static int end_install(struct job *job, enum language language, const struct run
 {
     struct packages *packages = &job->record.packages[language];
     struct span report = buffer_span(&result->value);
-    if (job_check_run(result, err) < 0)
+    if (tool_check_run(result, err) < 0)
         return error_result(err);
     struct span installed = json_get(report, "installed");
     buffer_drop(&packages->requested);
@@ -134,7 +134,7 @@ static int begin_trial(struct job *job, enum language language, struct error *er
 static int end_trial(struct job *job, enum language language, const struct run_result *result,
                      struct error *err)
 {
-    if (job_check_run(result, err) == 0)
+    if (tool_check_run(result, err) == 0)
         return 0;
     return error_context(err, "%s would not %s", languages[language].program,
                          job->record.preloads[language].size > 0 ? "start with its preloads"

@@ -216,14 +216,15 @@ static int begin_sweep(struct job *job, UNUSED enum language language, struct er
     size_t count = 0;
     for (struct span name; count++ < MAX_DELETED_AT_ONCE && span_split(&names, '\0', &name);)
         buffer_printf(&request.command, GUEST_DRAFT "/%s%c", name.data, 0);
-    struct environment tools = job_tool_environment(job, shelf_names[SHELF_DRAFTS]);
+    struct environment tools =
+        tool_environment(&job->jobs->environments->sources, shelf_names[SHELF_DRAFTS]);
     return job_run(job, &tools, &request, err);
 }
 
 static int end_sweep(UNUSED struct job *job, UNUSED enum language language,
                      const struct run_result *result, struct error *err)
 {
-    return job_check_run(result, err);
+    return tool_check_run(result, err);
 }
 
 const struct step sweep_step = {.begin = begin_sweep, .end = end_sweep};

@@ -3,9 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/utf8.h"
 #include "base/work.h"
-#include "build_info.h"
 #include "engine/job/job.h"
 
 #define DISK_WATCH_US 100000
@@ -23,35 +21,14 @@ static void on_output(void *context)
         job->events.progress(job->events.context);
 }
 
-static struct limits limits_of(const struct engine_config *config)
-{
-    return (struct limits){.value = {
-                               [LIMIT_TIMEOUT_S] = config->install.timeout_s,
-                               [LIMIT_CPU_S] = limit_rules[LIMIT_CPU_S].most,
-                               [LIMIT_MEMORY_MB] = config->install.memory_mb,
-                               [LIMIT_PROCESSES] = 1024,
-                               [LIMIT_DISK_MB] = config->install.memory_mb,
-                               [LIMIT_OPEN_FILES] = 4096,
-                               [LIMIT_OUTPUT_KB] = 16 * KIB,
-                           }};
-}
-
 int job_run(struct job *job, struct environment *environment, struct run_request *request,
             struct error *err)
 {
-    AUTO(run_request_drop) struct run_request wanted = *request;
-    *request = (struct run_request){0};
-    environment->is_for_job = true;
-    struct supply *supply = environments_open_private(job->jobs->environments, environment, err);
-    if (!supply)
-        return error_result(err);
-    wanted.limits = limits_of(job->jobs->config);
-    wanted.allowed = &job->network;
+    struct run_events events = {.output = on_output, .done = job_resume, .context = job};
+    request->allowed = &job->network;
     job->out_passed = 0;
-    job->run = queue_submit_for_job(
-        job->jobs->queue, supply, &wanted,
-        (struct run_events){.output = on_output, .done = job_resume, .context = job});
-    return STEP_WAITING;
+    job->run = tool_run(job->jobs->queue, environment, request, events, err);
+    return job->run ? STEP_WAITING : error_result(err);
 }
 
 static void perform(void *context)
@@ -105,49 +82,4 @@ int job_allow_hosts(struct job *job, struct span hosts, struct error *err)
             return error_context(err, "the index or registry");
     }
     return 0;
-}
-
-static struct span last_line(struct span text)
-{
-    struct span last = {0};
-    for (struct span line; span_split(&text, '\n', &line);)
-        last = span_trim(line).size > 0 ? span_trim(line) : last;
-    return last;
-}
-
-int job_check_run(const struct run_result *result, struct error *err)
-{
-    static const char *const settings[] = {
-        [RUN_TIMEOUT] = "timeout_s", [RUN_MEMORY_LIMIT] = "memory_mb"};
-    if (result->status == RUN_OK)
-        return 0;
-    if (result->status == RUN_TIMEOUT || result->status == RUN_MEMORY_LIMIT)
-        return error_set(err, EIO, "it reached the setting install.%s; raise that",
-                         settings[result->status]);
-    struct span words = last_line(buffer_span(&result->err));
-    if (!span_is(buffer_span(&result->error_type), "nonzero_exit") || words.size == 0)
-        words = buffer_span(&result->error_message);
-    AUTO(buffer_drop) struct buffer message = {0};
-    buffer_add_span(&message, words);
-    /* The cause, more likely than not, and so not to be cut off. */
-    if (result->refused_hosts.count > 0) {
-        buffer_truncate(&message, utf8_complete_size((struct span){
-                                      words.data, words.size < 160 ? words.size : 160}));
-        buffer_add_text(&message, "; ");
-        refused_host_write(&message, &result->refused_hosts.items[0]);
-    }
-    return error_set(err, EIO, "%s", buffer_text(&message));
-}
-
-struct environment job_tool_environment(const struct job *job, const char *store_path)
-{
-    struct environment tools = environment_make(&job->jobs->environments->sources,
-                                                &(struct record){.name = "tools"}, NULL);
-    tools.as_root = true;
-    buffer_drop(&tools.node_modules);
-    buffer_drop(&tools.host_paths);
-    if (HUTCH_LIBRARY_FOLDER[0])
-        buffer_add_entry(&tools.host_paths, HUTCH_LIBRARY_FOLDER);
-    buffer_printf(&tools.writable_folders, "%s:" GUEST_DRAFT "%c", store_path, 0);
-    return tools;
 }

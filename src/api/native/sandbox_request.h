@@ -1,0 +1,15 @@
+/* The requests about a sandbox's life, as the native API spells them. */
+#pragma once
+
+#include "engine/box.h"
+
+/* Each fails as run_request_from_json does. An empty body counts as {}. */
+
+/* The caller drops *out either way. */
+int box_request_from_json(struct span body, const struct engine_config *config,
+                          struct box_request *out, struct error *err);
+/* Changes only what the body names. */
+int lifetime_from_json(struct span body, const struct engine_config *config,
+                       struct lifetime *lifetime, struct error *err);
+/* The caller frees *name, which is NULL if there is none. */
+int snapshot_name_from_json(struct span body, char **name, struct error *err);
