@@ -74,9 +74,13 @@ server_sources = file_sources + files(
   'cli/run_request.c',
   'cli/sandbox.c',
   'cli/sandbox_report.c',
+  'cli/sandbox_cp.c',
+  'cli/sandbox_exec.c',
   'cli/serve.c',
   'cli/setting_values.c',
   'cli/settings.c',
+  'cli/terminal.c',
+  'cli/transfer.c',
   'engine/advice.c',
   'engine/box/boxes.c',
   'engine/box/documents.c',
@@ -171,6 +175,7 @@ server_sources = file_sources + files(
   'net/stub.c',
   'net/syn.c',
   'net/websocket.c',
+  'net/websocket_client.c',
   'net/websocket_server.c',
 )
 # Embedded, so that the document always matches the binary that serves it.

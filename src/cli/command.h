@@ -31,6 +31,7 @@ struct command {
     const char *examples;
     const struct option *options;
     bool lists_settings;
+    bool ends_options_early; /* at its second operand, which begins another program's words */
     int (*run)(const struct invocation *invocation); /* returns the exit code */
 };
 
@@ -39,6 +40,8 @@ extern const struct command serve_commands[];
 extern const struct command env_commands[];
 extern const struct command sandbox_commands[];
 extern const struct command snapshot_commands[];
+extern const struct command sandbox_exec_commands[];
+extern const struct command sandbox_cp_commands[];
 extern const struct command doctor_commands[];
 
 /* The option's last value: "" for one that takes none, and NULL if it was not given. */
