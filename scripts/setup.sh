@@ -62,6 +62,7 @@ list_needs() {
         need "has ip" "iproute2" ""
         need "has tinyproxy" "tinyproxy-bin" ""
         need "has setpriv" "util-linux" ""
+        need "has openssl" "openssl" "openssl"
         need "has curl" "curl" "curl"
         need "has_guest_modules httpx psycopg2 websockets" \
             "python3-httpx python3-psycopg2 python3-websockets" "httpx psycopg2 websockets"

@@ -159,6 +159,7 @@ def test_progress_streams_while_the_job_runs(index, serve):
     assert name == "error" and "no package that matches zzz" in str(data)
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_everything_as_it_was(each_account, index, serve):
     server = serve(account=each_account)
     before = add(server, pip=["one==1.0"])
@@ -204,6 +205,7 @@ def test_an_interruption_leaves_everything_as_it_was(account, index, serve, how)
     assert account.hutch("run", "-", stdin=VERSION).stdout == "1.0\n"
 
 
+@pytest.mark.slow
 def test_a_job_is_held_to_its_limits(account, index, serve):
     server = serve(install_disk_mb="20")
     index.npm("hog", scripts={"install": "while :; do head -c 5M /dev/zero >>f; sleep .05; done"})
@@ -365,6 +367,7 @@ def test_the_configuration_declares_environments(account, index, serve):
 
 
 @pytest.mark.parametrize("with_server", [False, True])
+@pytest.mark.slow
 def test_two_changes_at_once_both_take_effect(account, index, serve, with_server):
     if with_server:
         serve()

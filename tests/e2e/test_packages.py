@@ -101,6 +101,7 @@ def test_a_python_package_works_in_every_way(each_account, index):
     ]
 
 
+@pytest.mark.slow
 def test_the_systems_packages_are_recorded_or_shadowed(operator, index):
     code = "import pandas; print(pandas.__version__)"
     version = subprocess.check_output([guest_python(), "-Ic", code], text=True).strip()
@@ -112,6 +113,7 @@ def test_the_systems_packages_are_recorded_or_shadowed(operator, index):
     assert operator.output("import requests; print(callable(requests.get))") == "True\n"
 
 
+@pytest.mark.slow
 def test_the_systems_numpy_is_kept_where_that_is_possible(operator, index):
     index.wheel("numpy", "99.0")
     index.wheel("model", "1.0", requires=["numpy"])
@@ -141,6 +143,7 @@ def test_python_specs_are_replaced_and_orphans_removed(operator, index):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.slow
 def test_requirements_as_people_save_them(operator, index, encoding):
     for name, version in [("one", "1.0"), ("one", "2.0"), ("never", "1.0")]:
         index.wheel(name, version)
@@ -167,6 +170,7 @@ def test_requirements_as_people_save_them(operator, index, encoding):
     assert "three" in operator.change("add", "never")["installed"]
 
 
+@pytest.mark.slow
 def test_hashes_are_checked(operator, index):
     digest = index.sha256(index.wheel("one"))
     for content, is_right in [("0" * 64, False), (digest, True)]:
@@ -187,6 +191,7 @@ def test_hashes_are_checked(operator, index):
         ("one @ https://me:hunter2@{address}/one.zip", "holds a login"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_line_is_named(operator, index, line, complaint):
     name = operator.save("r.txt", f"# first\none\n{line}\n".format(address=index.address).encode())
     message = operator.failure("add", "--requirements", name)
@@ -210,6 +215,7 @@ def test_an_unknown_package_fails_briefly(operator, index, arguments, complaint)
     assert len(operator.progress.splitlines()) <= 3
 
 
+@pytest.mark.slow
 def test_a_failed_build_gives_its_cause(operator, index):
     index.sdist("bad", build_script="raise OSError('pg_config is missing')")
     index.npm("bad", scripts={"install": "echo Error: $((6 * 7)) is missing; echo bye; exit 1"})
@@ -236,6 +242,7 @@ def test_a_folder_of_wheels_serves_as_an_index(operator):
     assert operator.output(f"import os; print(os.path.exists({str(folder)!r}))") == "False\n"
 
 
+@pytest.mark.slow
 def test_pip_runs_nothing_that_a_wheel_brings(operator, index):
     """That keeps wheels from pip's logins, and lets a broken one be removed."""
     trap = "import os; os.path.exists('/workspace/pip.conf') and open('/.packages/python/ran', 'w')"
@@ -250,6 +257,7 @@ def test_pip_runs_nothing_that_a_wheel_brings(operator, index):
     assert operator.output("import os; print(os.path.exists('/.packages/python/ran'))") == "False\n"
 
 
+@pytest.mark.slow
 def test_an_npm_package_works_in_every_way(each_account, index):
     operator = Operator(each_account, index.variables)
     index.npm("helper", "0.3.0")
@@ -303,6 +311,7 @@ def test_npm_keeps_what_it_has_and_removes_orphans(operator, index):
     assert list(operator.change("remove", "--npm", "app")["installed"]) == ["other", "shared"]
 
 
+@pytest.mark.slow
 def test_package_json_gives_dependencies_and_overrides(operator, index):
     index.npm("inner", "1.0.0")
     index.npm("inner", "2.0.0")
@@ -325,6 +334,7 @@ def test_package_json_gives_dependencies_and_overrides(operator, index):
     assert "package.json is not JSON" in operator.failure("add", "--package-json", name)
 
 
+@pytest.mark.slow
 def test_addons_are_rebuilt_for_another_node(operator, index):
     """Editing the record stands in for a second version of Node."""
     index.npm("addon", scripts={"install": "echo compiling"})
@@ -376,6 +386,7 @@ def test_settings_are_honoured_and_reach_no_guest(each_account):
     assert operator.output("cat /.packages/node/node_modules/one/n", "bash") == "0\n"
 
 
+@pytest.mark.slow
 def test_a_login_may_come_from_netrc(account):
     with Index(login=LOGIN) as index:
         index.wheel("one")
