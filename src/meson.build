@@ -69,6 +69,7 @@ server_sources = file_sources + files(
   'cli/env_report.c',
   'cli/local.c',
   'cli/loop.c',
+  'cli/refused_hosts.c',
   'cli/remote.c',
   'cli/run.c',
   'cli/run_request.c',

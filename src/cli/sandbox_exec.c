@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "cli/command.h"
+#include "cli/refused_hosts.h"
 #include "cli/remote.h"
 #include "cli/terminal.h"
 
@@ -108,6 +109,7 @@ static void hear_result(struct relay *relay, struct span result)
     double code = EXIT_HUTCH_FAILED;
     (void)span_to_number(json_get(result, "exit_code"), &code);
     terminal_restore();
+    describe_refused_hosts(json_or_empty(json_get(result, "refused_hosts"), JSON_IS_ARRAY));
     relay->ended = true;
     relay->exit_code = code >= 0 && code <= 255 ? (int)code : EXIT_HUTCH_FAILED;
     if (!message || json_string_is(type, "nonzero_exit"))

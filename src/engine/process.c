@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/environment.h"
 #include "engine/service_link.h"
 
 /* With so much unsent, input waits with its process, and then no process may start. */
@@ -97,14 +98,17 @@ static void gather_variables(struct buffer *out, const struct service *service,
                              const struct process_spec *spec)
 {
     AUTO(buffer_drop) struct buffer later = {0};
-    buffer_add_span(&later, spec->variables);
+    struct span own = spec->variables;
+    for (struct span variable; span_split(&own, '\0', &variable);)
+        environment_add_override(service->environment, &later, variable.data);
+    size_t own_size = later.size;
     /* The sandbox fills these in from its accounts. */
     static const char user_variables[] = "HOME=\0USER=\0LOGNAME=";
     if (spec->user)
         buffer_add(&later, user_variables, sizeof user_variables);
     if (!spec->without_default_variables)
         add_variables(out, buffer_span(&service->variables), buffer_span(&later));
-    add_variables(out, spec->variables, span_of(""));
+    add_variables(out, (struct span){later.data, own_size}, span_of(""));
     if (spec->options.terminal.columns > 0 && !sets(buffer_span(out), span_of("TERM")))
         buffer_add_entry(out, "TERM=xterm-256color");
 }

@@ -77,6 +77,7 @@ struct service *service_open(struct event_base *loop, struct guest *guest,
     *service = (struct service){.loop = loop,
                                 .guest = guest,
                                 .events = events,
+                                .environment = defaults.environment,
                                 .folder = string_format("%s", defaults.folder),
                                 .post = event_new(loop, -1, 0, on_post, service)};
     TAILQ_INIT(&service->processes);

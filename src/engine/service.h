@@ -3,12 +3,14 @@
 
 #include "engine/guest.h"
 
+struct environment;
 struct service;
 
 /* What a process gets unless it asks otherwise. */
 struct service_defaults {
     struct span variables; /* NAME=value, each NUL-terminated; the last of a name wins */
     const char *folder;    /* absolute */
+    const struct environment *environment; /* must outlast the service */
 };
 
 struct service_events {

@@ -12,6 +12,7 @@ struct service {
     struct service_events events;
     struct buffer variables;
     char *folder;
+    const struct environment *environment;
     struct buffer outgoing; /* gathered until the end of the loop's turn, or until READY */
     struct event *post;
     TAILQ_HEAD(, process) processes;

@@ -301,6 +301,22 @@ def test_memory_limit_is_named_and_spares_the_sandbox(server):
         assert sandbox.output("echo $kept") == "1\n"
 
 
+def test_refused_hosts_are_reported_once(start_server):
+    server = start_server(network="allowed.test", warm=False)
+    with Sandbox(server) as sandbox:
+        for reply in sandbox.exec("getent", "hosts", "a.test"), sandbox.run("getent hosts a.test"):
+            assert [refused["host"] for refused in reply["refused_hosts"]] == ["a.test"]
+        assert sandbox.exec("true")["refused_hosts"] == []
+        done = server.account.hutch("sandbox", "exec", sandbox.id, "getent", "hosts", "b.test")
+        assert "cannot reach b.test" in done.stderr
+
+
+def test_node_options_still_trust_the_sandboxes_cas(sandbox):
+    trust = sandbox.sh("echo $NODE_OPTIONS").split()
+    options = sandbox.sh("echo $NODE_OPTIONS", env={"NODE_OPTIONS": "--no-warnings"}).split()
+    assert sorted(options) == sorted([*trust, "--no-warnings"])
+
+
 def test_deletion_during_commands(server, sandbox):
     with concurrent.futures.ThreadPoolExecutor() as pool, Sandbox(server) as doomed:
         replies = [pool.submit(doomed.exec, "sleep", "600"), pool.submit(doomed.run, "sleep 600")]

@@ -116,7 +116,7 @@ static void assert_nothing_leads_out(const char *path, const char *inside, unsig
 TEST(no_series_of_links_leads_out_of_the_folder)
 {
     static const char types[] = {TAR_FILE, TAR_FOLDER, TAR_SYMLINK, TAR_SYMLINK, TAR_HARD_LINK};
-    char pattern[] = "/tmp/hutch-test-XXXXXX";
+    char pattern[] = "/dev/shm/hutch-test-XXXXXX";
     assert_non_null(mkdtemp(pattern));
     AUTO(string_drop) char *top = realpath(pattern, NULL);
     /* Deep enough that even a faulty unpacker stays within the test's own folder. */

@@ -52,5 +52,7 @@ int command_fields_start(const struct command_fields *fields, struct box *box,
 void command_info_write(struct buffer *out, const struct command_info *info);
 /* The members of an object that has been opened. */
 void command_result_write(struct buffer *out, const struct command_result *result);
+/* One more member. The sandbox, which may be NULL, then forgets them. */
+void refused_hosts_member_write(struct buffer *out, struct box *box);
 /* Whether it is the request that was at fault, which is then refused. */
 bool command_result_is_refusal(const struct command_result *result);

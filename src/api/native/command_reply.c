@@ -69,6 +69,13 @@ void command_result_write(struct buffer *out, const struct command_result *resul
     buffer_add_text(out, "}");
 }
 
+void refused_hosts_member_write(struct buffer *out, struct box *box)
+{
+    AUTO(refused_hosts_drop) struct refused_hosts refused = box_take_refused(box);
+    json_write_key(out, "refused_hosts");
+    refused_hosts_write_json(out, &refused);
+}
+
 void command_info_write(struct buffer *out, const struct command_info *info)
 {
     buffer_printf(out, "{\"pid\":%d", info->pid);

@@ -62,6 +62,7 @@ static struct refusal refusal_for(const struct error *failure)
         {ENOSPC, 507, "disk_full"},
         {EDQUOT, 507, "disk_full"},
         {EFBIG, 507, "disk_full"},
+        {EIO, 409, "failed"},
     };
     for (size_t i = 0; i < COUNT(refusals); i++)
         if (refusals[i].cause == failure->code)

@@ -85,6 +85,7 @@ static void on_ended(void *context, const struct command_result *result)
     struct buffer body = {0};
     buffer_add_text(&body, "{");
     command_result_write(&body, result);
+    refused_hosts_member_write(&body, self->call.visit.box);
     for (size_t i = 0; i < COUNT(self->outputs); i++)
         output_reply_conclude(&self->outputs[i], &self->call, &body);
     if (self->room > 0)

@@ -64,15 +64,17 @@ static void on_input_drained(void *context)
 
 static void on_ended(void *context, const struct command_result *result)
 {
+    struct process_socket *self = context;
     if (command_result_is_refusal(result)) {
-        refuse(context, &result->failure);
+        refuse(self, &result->failure);
         return;
     }
     AUTO(buffer_drop) struct buffer data = {0};
     buffer_add_text(&data, "{");
     command_result_write(&data, result);
+    refused_hosts_member_write(&data, self->call.visit.box);
     buffer_add_text(&data, "}");
-    conclude(context, "result", buffer_span(&data));
+    conclude(self, "result", buffer_span(&data));
 }
 
 static int begin(struct process_socket *self, const struct command_fields *fields,
@@ -87,7 +89,11 @@ static int begin(struct process_socket *self, const struct command_fields *field
                                     .context = self};
     (void)evtimer_del(self->timer);
     if (!box)
-        return error_set(err, ESHUTDOWN, "the sandbox is gone");
+        return error_set(err, ESHUTDOWN, "the sandbox has been stopped or deleted");
+    /* Again, since it may have been paused after the handshake. */
+    box_leave(&self->call.visit);
+    if (box_enter(box, &self->call.visit, err) < 0)
+        return error_result(err);
     if (fields->pid == 0)
         return command_fields_start(fields, box, events, &self->attachment, err);
     if (commands_find(box_commands(box), fields->pid, &command, err) < 0)

@@ -64,6 +64,7 @@ static void on_ended(void *context, const struct command_result *result)
     struct buffer body = {0};
     buffer_add_text(&body, "{");
     command_result_write(&body, result);
+    refused_hosts_member_write(&body, self->call.visit.box);
     output_reply_conclude(&self->output, &self->call, &body);
     buffer_printf(&body, ",\"shell_ended\":%s}", result->shell_ended ? "true" : "false");
     box_call_reply(&self->call, 200, &body);

@@ -179,7 +179,7 @@ static void open_parts(struct box *box)
         guest_send(box->guest, &box->first_files);
     write_variables(box, environment);
     struct service_defaults defaults = {buffer_span(&box->variables),
-                                        environment->directory ?: GUEST_WORKSPACE};
+                                        environment->directory ?: GUEST_WORKSPACE, environment};
     box->service = service_open(box->boxes->loop, box->guest, defaults,
                                 (struct service_events){.lost = on_lost, .context = box});
     box->commands = commands_new(box->service);
