@@ -103,9 +103,9 @@ class Rewriter {
     } else if (isLast && node.type === "ExpressionStatement") {
       // In a list, so that a promise is awaited only if the cell did not store it away.
       const { start, end, type } = node.expression;
-      this.insert(start, ";return [");
+      this.insert(start, ";return [(");
       this.#visit(node.expression, false);
-      this.insert(end, `, ${type !== "AssignmentExpression"}]`);
+      this.insert(end, `), ${type !== "AssignmentExpression"}]`);
     } else {
       this.#visit(node, false);
     }

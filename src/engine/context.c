@@ -214,7 +214,8 @@ static void on_frame(void *owner, const struct frame *frame)
 static void explain_end(struct cell *cell, const struct process_end *end, struct buffer *out)
 {
     int signal = end->exit.signal;
-    cell->result.run.exit_code = end->exit.code & 0xFF;
+    if (!end->failure.code)
+        cell->result.run.exit_code = end->exit.code & 0xFF;
     if (end->failure.code)
         buffer_add_text(out, end->failure.text);
     else if (signal > 0 && signal < SIGRTMIN)

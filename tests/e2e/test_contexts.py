@@ -73,7 +73,7 @@ def test_create_list_and_delete(notebook):
 
 def test_a_context_sees_what_a_command_sees(server):
     with Notebook(server, env={"FROM_SANDBOX": "yes"}) as notebook:
-        script = "id -u; pwd; umask; env | grep -v '^_=' | sort"
+        script = "id -u; pwd; umask; env | grep -Ev '^(_|SHLVL)=' | sort"
         shell = f"import subprocess; subprocess.getoutput({script!r})"
         node = f"String(require('child_process').execSync({script!r})).trim()"
         expected = notebook.sh(script).strip()
