@@ -297,6 +297,7 @@ helper_programs = [
   ),
   shared_module(
     'hutch_template.abi3',
+    'isolation/native/template/orphan.c',
     'isolation/native/template/python.c',
     template_sources,
     dependencies: [

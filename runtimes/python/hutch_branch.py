@@ -15,6 +15,7 @@ import warnings
 
 from hutch_channel import CHANNEL_FD, Channel
 from hutch_context import FRAME_DONE, FRAME_OPEN, Context, flush_streams
+from hutch_imports import import_in_context
 
 STREAM_NUMBERS = (0, 1, 2, CHANNEL_FD)
 # Allocators' helpers, which are made to survive a fork.
@@ -33,24 +34,23 @@ class UnsafeError(Exception):
 
 def branch(context: Context, door: str) -> None:
     """Returns in the context, and in its twin too if all goes well."""
+    middle = 0
     try:
         if context.awaiter:
             context.awaiter.retire_idle_threads()
         _refuse_python_threads()
         _flush_files(context)
-        is_twin = _fork_orphan()
+        middle, link = _fork_with_link()
+        if middle == 0:
+            _become_twin(context, door, link)
+            return
+        _release_twin(link)
+        context.send((FRAME_DONE, '{"exit_code":0}'))
     except (UnsafeError, OSError) as error:
         kind = "threads" if isinstance(error, UnsafeError) else "fork"
         context.fail(json.dumps({"type": kind, "message": str(error)}), 1)
-        return
-    if not is_twin:
-        context.send((FRAME_DONE, '{"exit_code":0}'))
-        return
-    try:
-        _become_twin(context, door)
-    except BaseException:
-        os._exit(1)
-    context.send((FRAME_OPEN, "branch"))
+    if middle:
+        _reap(middle)  # after the answer, since it may be slow to end
 
 
 def _refuse_python_threads() -> None:
@@ -88,42 +88,43 @@ def _flush_files(context: Context) -> None:
                 continue
 
 
-def _fork_orphan() -> bool:
-    """Forks twice, so that the twin's parent is init, which outlives us and reaps it."""
-    ours, theirs = _socket.socketpair()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about threads, which are checked here
-            middle = os.fork()
-            if middle == 0:
-                ours.close()
-                return _fork_twin(theirs)
-        theirs.close()
+def _fork_twice() -> int:
+    """As hutch_template.fork_orphan, which an image may be unable to load, at twice the cost."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about threads, which are checked here
+        middle = os.fork()
         try:
-            _refuse_native_threads()
-            ours.send(b"+")
-            # Until the twin has its own offsets, our next cell must not touch a file.
-            if not ours.recv(1):
-                raise OSError("the sandbox has no room for another process")
-        finally:
-            ours.close()
-            _reap(middle)
-        return False
-    finally:
-        ours.close()
-        theirs.close()
+            if middle or os.fork() == 0:
+                return middle
+        except BaseException:
+            pass  # the closed link tells the context
+        os._exit(0)
 
 
-def _fork_twin(link: _socket.socket) -> bool:
+def _fork_with_link() -> tuple[int, _socket.socket]:
+    """The twin is an orphan, so that its parent is init, which outlives us and reaps it."""
     try:
-        if link.recv(1) and os.fork() == 0:
-            os.setsid()
-            _reopen_files()
-            link.send(b"+")
-            return True
-    except BaseException:
-        pass  # the closed link tells the context
-    os._exit(0)
+        fork_orphan = import_in_context("hutch_template").fork_orphan
+    except (ImportError, AttributeError):
+        fork_orphan = _fork_twice
+    ours, theirs = _socket.socketpair()
+    middle = fork_orphan()
+    (theirs if middle else ours).close()
+    return middle, ours if middle else theirs
+
+
+def _release_twin(link: _socket.socket) -> None:
+    try:
+        _refuse_native_threads()
+        link.send(b"+", _socket.MSG_NOSIGNAL)
+        # Until the twin has its own offsets, our next cell must not touch a file.
+        has_answered = bool(link.recv(1))
+    except ConnectionError:
+        has_answered = False
+    finally:
+        link.close()
+    if not has_answered:
+        raise OSError("the sandbox has no room for another process")
 
 
 def _reap(pid: int) -> None:
@@ -148,13 +149,23 @@ def _reopen_files() -> None:
         os.close(fresh)
 
 
-def _become_twin(context: Context, door: str) -> None:
-    _replace_streams(door)
-    context.channel = Channel()
-    if context.awaiter:
-        context.awaiter.renew()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()  # random's own generator has reseeded itself
+def _become_twin(context: Context, door: str, link: _socket.socket) -> None:
+    try:
+        if not link.recv(1):
+            os._exit(0)
+        os.setsid()
+        _reopen_files()
+        link.send(b"+")
+        link.close()
+        _replace_streams(door)
+        context.channel = Channel()
+        if context.awaiter:
+            context.awaiter.renew()
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()  # random's own generator has reseeded itself
+        context.send((FRAME_OPEN, "branch"))
+    except BaseException:
+        os._exit(1)  # the closed link, or the silence, tells of it
 
 
 def _replace_streams(door: str) -> None:

@@ -7,3 +7,6 @@ def serve(modules: str) -> bool:
 
 def finish(frames: bytes, exit_code: int) -> NoReturn:
     """Sends the frames and the exit code to init, and waits to be killed."""
+
+def fork_orphan() -> int:
+    """Returns zero in a fork whose parent exits at once, and here the pid of that parent."""

@@ -26,6 +26,20 @@ def test_twin_has_the_variables_and_goes_its_own_way(each_server, env):
         assert twin.branch().value("rows") == [1, 2]
 
 
+def test_branching_without_the_native_module(python):
+    python.ok("import os, sys; sys.modules['hutch_template'] = None; kept = 1")
+    twin = python.branch()
+    assert twin.value("kept") == 1
+    assert twin.run("os._exit(5)")["exit_code"] == 5
+
+
+def test_openblas_threads_are_no_obstacle(notebook):
+    parent = notebook.create(env={"OPENBLAS_NUM_THREADS": "2"})
+    product = "float((numpy.ones((400, 400)) @ numpy.ones((400, 400)))[0, 0])"
+    assert parent.value(f"import numpy; {product}") == 400
+    assert [context.value(product) for context in (parent.branch(), parent)] == [400, 400]
+
+
 def test_twin_and_parent_outlive_each_other(python, notebook):
     python.ok("import os; kept = 1")
     first, second = python.branch(), python.branch()

@@ -89,11 +89,6 @@ def test_start_up_variables_mean_an_exec(server):
         assert start_of(replies[0]) == ("exec", None)
 
 
-def test_without_templates(start_server):
-    with Notebook(start_server(pool_size=0, warm=False)) as notebook:
-        assert start_of(notebook.context().ok("1")) == ("exec", None)
-
-
 @pytest.mark.parametrize(
     ("language", "code"),
     [

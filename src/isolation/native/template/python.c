@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include "isolation/native/template/fork_server.h"
+#include "isolation/native/template/orphan.h"
 
 static PyObject *serve(UNUSED PyObject *module, PyObject *arguments)
 {
@@ -35,6 +36,19 @@ static PyObject *finish(UNUSED PyObject *module, PyObject *arguments)
     fork_finish((struct span){frames, (size_t)size}, exit_code);
 }
 
+static PyObject *fork_orphan(UNUSED PyObject *module, UNUSED PyObject *arguments)
+{
+    PyOS_BeforeFork();
+    pid_t middle = orphan_fork();
+    int cause = errno;
+    if (middle == 0)
+        PyOS_AfterFork_Child();
+    else
+        PyOS_AfterFork_Parent();
+    errno = cause;
+    return middle < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(middle);
+}
+
 PyMODINIT_FUNC PyInit_hutch_template(void);
 
 PyMODINIT_FUNC PyInit_hutch_template(void)
@@ -43,6 +57,7 @@ PyMODINIT_FUNC PyInit_hutch_template(void)
         {"serve", serve, METH_VARARGS,
          "Fork on demand. Returns in each fork, whether it should rehearse."},
         {"finish", finish, METH_VARARGS, "Report the end of the run. Never returns."},
+        {"fork_orphan", fork_orphan, METH_NOARGS, "Fork by way of a parent that exits at once."},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hutch_template",
