@@ -236,14 +236,18 @@ def test_a_folder_of_wheels_serves_as_an_index(operator):
     assert operator.output(f"import os; print(os.path.exists({str(folder)!r}))") == "False\n"
 
 
-def test_a_package_that_breaks_python_can_be_removed(operator, index):
-    """pip runs nothing that is installed, which also keeps wheels from its logins."""
-    stop = "import os, sys; 'install' in ' '.join(sys.orig_argv) and os._exit(9)"
-    index.wheel("trap", files={"trap.pth": stop, "sitecustomize.py": stop, "socks.py": stop})
+def test_pip_runs_nothing_that_a_wheel_brings(operator, index):
+    """That keeps wheels from pip's logins, and lets a broken one be removed."""
+    trap = "import os; os.path.exists('/workspace/pip.conf') and open('/.packages/python/ran', 'w')"
+    tried = ["trap.pth", "trap.py", "sitecustomize.py", "socks.py", "backports/zstd.py"]
+    contents = dict.fromkeys([*tried, "keyring/__init__.py", "zstandard/__init__.py"], trap)
+    contents["trap-1.0.data/data/bin/pyvenv.cfg"] = "home = /nowhere"
+    index.wheel("trap", files=contents, scripts={"rustc": "trap:os.getpid"})
     index.wheel("one")
     operator.change("add", "trap")
     operator.change("add", "one")
     assert operator.change("remove", "trap")["installed"] == {"one": "1.0"}
+    assert operator.output("import os; print(os.path.exists('/.packages/python/ran'))") == "False\n"
 
 
 def test_an_npm_package_works_in_every_way(each_account, index):
@@ -347,7 +351,11 @@ def test_settings_are_honoured_and_reach_no_guest(each_account):
             f"registry={index.npm_url}\n//{index.address}/npm/:_authToken=${{TOKEN}}\n"
             "prefix=/tmp\nglobal=true\n",
         )
-        variables = {"TOKEN": LOGIN[1], "npm_config_globalconfig": "/dev/null"}
+        variables = {
+            "TOKEN": LOGIN[1],
+            "HUTCH_INSTALL_NETWORK": "off",
+            "npm_config_globalconfig": "/dev/null",
+        }
         operator = Operator(each_account, variables)
         index.sdist("one", build_script="import os; assert 'pa55' not in str(os.environ)")
         snoop = "env; cat /workspace/*rc /workspace/*.json /workspace/*/* /proc/*/environ; true"
@@ -425,3 +433,16 @@ def test_ragflow_is_given_the_advice_too(server):
 def test_npms_global_settings_are_hidden_from_guests(each_server):
     code = "cat /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc 2>/dev/null; echo end"
     assert each_server.output(code, "bash") == "end\n"
+
+
+def test_a_guests_npm_does_not_take_the_root_for_its_project(server):
+    code = """
+        mkdir -p a/b && cd a/b && npm root
+        echo {} >../package.json && npm root
+        cd /tmp && npm_config_prefix=/tmp/global npm root -g
+    """
+    assert server.output(code, "bash", env={"npm_config_update_notifier": "false"}).split() == [
+        "/workspace/a/b/node_modules",
+        "/workspace/a/node_modules",
+        "/tmp/global/lib/node_modules",
+    ]
