@@ -9,6 +9,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # signal's enums cost memory in every context
 import _thread
 import builtins
+import json
 import os
 import sys
 import time
@@ -130,7 +131,8 @@ class Context:
             finally:
                 self._interruptible = False
         except BaseException as error:
-            exit_code, report = import_in_context("hutch_failure").describe(error, self.sources)
+            self._interruptible = False  # again, as the interrupt may have come just there
+            exit_code, report = self._describe(error)
             frames = [(FRAME_ERROR, report)] if exit_code else []
         _signal.signal(_signal.SIGINT, self._on_interrupt)  # in case the cell set its own
         if not self.channel.is_ours():
@@ -146,6 +148,13 @@ class Context:
             f'"cpu_us":{self._cpu_us() - began_us},"peak_memory_kb":{self._usage(0).ru_maxrss}}}'
         )
         self.send(*frames, (FRAME_DONE, done))
+
+    def _describe(self, error: BaseException) -> Any:
+        try:
+            return import_in_context("hutch_failure").describe(error, self.sources)
+        except Exception:  # such as when the cell has used up every descriptor
+            message = str(error) if type(error).__module__ == "builtins" else ""
+            return 1, json.dumps({"type": type(error).__name__, "message": message})
 
     def _run(self, cell: Cell, frames: list[tuple[int, str]]) -> bool:
         """Adds the frames that tell the result, and returns whether that is only its text."""

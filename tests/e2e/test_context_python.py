@@ -106,6 +106,12 @@ def test_errors_leave_the_context_usable(python, code, kind, shown):
     assert python.value("kept") == 1
 
 
+def test_running_out_of_descriptors_loses_nothing(python):
+    error = python.run("held = []\nwhile True: held.append(open('/dev/null'))")["error"]
+    assert error["type"] == "OSError" and "Too many open files" in error["message"]
+    assert python.value("count = len(held); held.clear(); count") > 100
+
+
 def test_tasks_go_on_between_cells(python, notebook):
     python.ok("""
         import asyncio

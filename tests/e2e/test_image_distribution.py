@@ -8,6 +8,7 @@ import pytest
 from conftest import serving
 from images import Image, distribution_tarball, file, tar
 from indexes import Index
+from notebooks import Notebook
 from operators import KINDS, Operator
 from registries import DockerRegistry
 
@@ -149,3 +150,15 @@ def test_packages_can_be_added_for_good(server, index):
         assert server.output(code, language, environment="distribution") == "1.0.0\n"
     # A run can still install more.
     test_pip_installs_within_a_run(server, index)
+
+
+def test_its_interpreters_serve_contexts(server):
+    with Notebook(server, environment="distribution", limits=ROOMY) as notebook:
+        python, javascript = notebook.context(), notebook.context("js", "javascript")
+        reply = python.ok("text = open('settings.txt').read()\n%pip install greeter")
+        assert reply["usage"]["start"] == "exec"
+        twin = python.branch()
+        assert twin.value("import greeter; text, greeter.VERSION") == ["from the image", "1.0"]
+        javascript.ok("import fs from 'fs'; const text = fs.readFileSync('settings.txt', 'utf8')")
+        assert javascript.run("await null; for (;;);", timeout_s=0.2)["status"] == "timeout"
+        assert javascript.value("text") == "from the image"

@@ -138,6 +138,38 @@ def test_events_match_the_schemas(server, document):
         validate(document, data, named(schemas.get(name, "OutputEvent")))
 
 
+def test_context_exchanges_match_the_schemas(notebook, document):
+    threaded = "import threading; threading.Timer(60, int).start()"
+    for method, tail, body, status in [
+        ("POST", "", {"name": "a", "language": "python", "cwd": "/tmp", "env": {"A": "b"}}, 201),
+        ("POST", "", {"name": "a"}, 409),
+        ("POST", "/{name}/run", {"code": "display(1); object()", "timeout_s": 9}, 200),
+        ("POST", "/{name}/run", {"code": "1 / 0", "env": {}, "output_kb": 1}, 200),
+        ("POST", "/{name}/branch", {"name": "b"}, 201),
+        ("POST", "/{name}/run", {"code": threaded}, 200),
+        ("POST", "/{name}/branch", {}, 409),
+        ("POST", "/{name}/interrupt", None, 200),
+        ("GET", "", None, 200),
+        ("POST", "/{name}/restart", None, 200),
+        ("GET", "/{name}", None, 200),
+        ("DELETE", "/{name}", None, 200),
+        ("GET", "/{name}", None, 404),
+    ]:
+        operation = document["paths"][f"/v1/sandboxes/{{id}}/contexts{tail}"][method.lower()]
+        response = notebook.request(method, f"/contexts{tail.format(name='a')}", body)
+        assert response.status == status, response.body
+        content = operation["responses"][str(status)]["content"]
+        validate(document, response.json, content["application/json"]["schema"])
+        if body:
+            sent = operation["requestBody"]["content"]["application/json"]["schema"]
+            validate(document, body, sent)
+    with notebook.context().stream("print(1); 2") as stream:
+        events = dict(stream)
+    schemas = {"begun": "BegunEvent", "stdout": "OutputEvent", "display": "DisplayEvent"}
+    for name, schema in {**schemas, "result": "CellResult"}.items():
+        validate(document, events[name], named(schema))
+
+
 def test_port_link_matches_its_schema(server, document):
     with server.events("sleep 600", "bash") as events:
         link = server.get(f"/v1/sandboxes/{next(events)[1]['id']}/ports/80").json
