@@ -21,6 +21,7 @@ const OPTIONS = {
 
 /** @typedef {any} Syntax an ESTree node */
 
+const { stringify } = JSON;
 const acorn = loadParser();
 
 function loadParser() {
@@ -135,7 +136,7 @@ class Rewriter {
       this.#visit(part, false);
       if (!part.init && node.kind === "let") this.insert(part.end, " = void 0");
     }
-    const seal = node.kind === "const" ? `, ${HELPER}.seal(${JSON.stringify(names)})` : "";
+    const seal = node.kind === "const" ? `, ${HELPER}.seal(${stringify(names)})` : "";
     const needsEnd = isStatement && this.#source[node.end - 1] !== ";";
     this.insert(node.declarations.at(-1).end, `${seal})${needsEnd ? ";" : ""}`);
   }
@@ -156,7 +157,7 @@ class Rewriter {
         value.value,
       ]),
     );
-    const call = [node.source.value, wanted, attributes].map((part) => JSON.stringify(part));
+    const call = [node.source.value, wanted, attributes].map((part) => stringify(part));
     const picked = `await ${HELPER}.guard(${HELPER}.pick(${call.join()}))`;
     this.replace(node.start, node.end, `;[${targets.join()}] = ${picked};`);
   }

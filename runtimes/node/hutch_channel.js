@@ -1,6 +1,7 @@
 /** The runtime's end of its channel to init. src/guest/protocol.h defines the numbers. */
 "use strict";
 
+const { Buffer } = require("node:buffer"); // a cell may replace the global
 const { readSync, writeSync } = require("node:fs");
 
 const CHANNEL_FD = 60;

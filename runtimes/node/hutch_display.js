@@ -1,6 +1,7 @@
 /** Turns values into results and MIME bundles, and errors into reports. */
 "use strict";
 
+const { Buffer } = require("node:buffer");
 const { inspect, types } = require("node:util");
 const { describe } = require("./hutch_reporter.js");
 const { encode } = require("./hutch_result.js");

@@ -2,13 +2,13 @@
 "use strict";
 
 const { isAbsolute, join } = require("node:path");
+const { cwd, env } = require("node:process");
 const { pathToFileURL } = require("node:url");
 
 /** @type {any} The loader's long-standing underscored methods have no published types. */
 const Module = require("node:module");
 
 const { defineProperty, getOwnPropertyDescriptor } = Object;
-const { cwd } = process;
 /** @type {any} */
 const shared = globalThis;
 
@@ -49,7 +49,7 @@ function here() {
   if (current?.filename === file) return current;
   current = new Module(file);
   current.filename = file;
-  const home = process.env.HOME ?? "/";
+  const home = env.HOME ?? "/";
   current.paths = [
     ...Module._nodeModulePaths(cwd()),
     join(home, "node_modules"),

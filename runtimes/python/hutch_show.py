@@ -57,5 +57,6 @@ def patch(context: Context, module: ModuleType) -> None:
         names["Image"].show = show_image
     else:
         names.update(display=context.display, clear_output=lambda wait=False: None)
-        if functions := sys.modules.get("IPython.core.display_functions"):
-            vars(functions)["display"] = context.display
+        for inner in ("IPython.core.display", "IPython.core.display_functions"):
+            if inner in sys.modules:
+                vars(sys.modules[inner])["display"] = context.display

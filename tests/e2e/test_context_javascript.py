@@ -72,6 +72,7 @@ def test_cells_mean_what_scripts_mean(javascript):
         "new Set([1])": [1],
         "/a/g": "/a/g",
         "const JSON = 1, Buffer = 2, process = 3; [JSON]": [1],
+        "const still = await import('os'); [Buffer, process]": [2, 3],
     }
     for code, result in cases.items():
         reply = javascript.send(code)

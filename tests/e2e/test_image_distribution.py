@@ -7,7 +7,7 @@ import pytest
 
 from conftest import serving
 from images import Image, distribution_tarball, file, tar
-from indexes import Index
+from indexes import Index, build_wheel
 from notebooks import Notebook
 from operators import KINDS, Operator
 from registries import DockerRegistry
@@ -155,7 +155,10 @@ def test_packages_can_be_added_for_good(server, index):
 def test_its_interpreters_serve_contexts(server):
     with Notebook(server, environment="distribution", limits=ROOMY) as notebook:
         python, javascript = notebook.context(), notebook.context("js", "javascript")
-        reply = python.ok("text = open('settings.txt').read()\n%pip install greeter")
+        name, wheel = build_wheel("greeter", "1.0")
+        notebook.write(f"/tmp/{name}", wheel)
+        python.ok("text = open('settings.txt').read()")
+        reply = python.ok(f"%pip install --no-index /tmp/{name}")
         assert reply["usage"]["start"] == "exec"
         twin = python.branch()
         assert twin.value("import greeter; text, greeter.VERSION") == ["from the image", "1.0"]
