@@ -50,7 +50,12 @@ def measure_commands(client: Client, count: int) -> list[Row]:
     session_ms, exec_ms = median_ms(in_session, count), median_ms(by_exec, count)
     client.call("DELETE", sandbox)
     return [
-        ("A session command (a builtin), p50", f"{session_ms:.2f} ms", "under 1 ms", session_ms < 1),
+        (
+            "A session command (a builtin), p50",
+            f"{session_ms:.2f} ms",
+            "under 1 ms",
+            session_ms < 1,
+        ),
         ("An exec of `echo`, p50", f"{exec_ms:.2f} ms", "", None),
     ]
 

@@ -13,8 +13,8 @@ struct contexts *contexts_new(struct context_home home)
     contexts->home = home;
     buffer_add_span(&contexts->variables, home.defaults.variables);
     contexts->folder = string_format("%s", home.defaults.folder);
-    contexts->home.defaults =
-        (struct service_defaults){buffer_span(&contexts->variables), contexts->folder};
+    contexts->home.defaults = (struct service_defaults){
+        buffer_span(&contexts->variables), contexts->folder, home.defaults.environment};
     TAILQ_INIT(&contexts->all);
     return contexts;
 }

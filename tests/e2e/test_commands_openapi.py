@@ -67,7 +67,11 @@ def test_events_match_the_schemas(sandbox, document):  # noqa: F811
 
 @pytest.mark.parametrize(
     ("tail", "schema"),
-    [("/exec", "ExecRequest"), ("/sessions", "SessionRequest"), ("/sessions/a/run", "SessionCommand")],
+    [
+        ("/exec", "ExecRequest"),
+        ("/sessions", "SessionRequest"),
+        ("/sessions/a/run", "SessionCommand"),
+    ],
 )
 def test_fields_are_the_servers(sandbox, document, tail, schema):  # noqa: F811
     assert choices_in(sandbox.post(tail, {"unknown": 1})) == set(properties(document, schema))

@@ -248,7 +248,10 @@ def test_transfers_hold_little_of_the_servers_memory(start_server):
     with Sandbox(server, limits={"disk_mb": 256}) as sandbox:
         before = peak_kb()
         connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE_S)
-        route, headers = sandbox.url("/files", path="big"), {"Authorization": f"Bearer {server.key}"}
+        route, headers = (
+            sandbox.url("/files", path="big"),
+            {"Authorization": f"Bearer {server.key}"},
+        )
         connection.request("PUT", route, itertools.repeat(piece, count), headers)
         assert Response.read(connection.getresponse()).json["size"] == count << 20
         connection.request("GET", route, headers=headers)

@@ -59,6 +59,8 @@ def test_document_is_valid_and_is_the_one_in_the_tree(document):
 def test_routes_are_the_servers(document):
     source = "".join(path.read_text() for path in API_SOURCE.rglob("*.c"))
     routes = set(re.findall(r'\.method = "(\w+)",\s*\.path = "(.+?)"', source))
+    inner = re.findall(r'BOX_ROUTE\("(\w+)",\s*"(.+?)"', source)
+    routes |= {(method, "/v1/sandboxes/{id}" + tail) for method, tail in inner}
     paths = document["paths"]
     assert {(method.upper(), path) for path in paths for method in paths[path]} == routes
 

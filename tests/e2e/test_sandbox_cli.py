@@ -198,7 +198,9 @@ def test_cp_copies_a_folder(hutch, sandbox, tmp_path):
     sandbox.sh("ln -s /etc/passwd copy/tree/out")
     done = hutch("cp", f"{sandbox.id}:copy/tree", tmp_path / "back")
     assert done.returncode == 0 and "left out out" in done.stderr
-    subprocess.run(["diff", "-r", "--no-dereference", tmp_path / "tree", tmp_path / "back"], check=True)
+    subprocess.run(
+        ["diff", "-r", "--no-dereference", tmp_path / "tree", tmp_path / "back"], check=True
+    )
 
 
 class Impostor(http.server.BaseHTTPRequestHandler):

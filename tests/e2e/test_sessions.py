@@ -19,8 +19,10 @@ SET_STATE = """
     shopt -s extglob
     umask 027
 """
-SHOW_STATE = 'echo $PWD "$plain" ${table[3]} ${map[k]} ${HOME-unset}; printenv SHARED; hail +(.); umask'
-STATE = "/tmp a b x v unset\nnew\nline\nhello +(.)\n0027\n"
+SHOW_STATE = (
+    'echo $PWD "$plain" ${table[3]} ${map[k]} ${HOME-unset}; printenv SHARED; hail +(none); umask'
+)
+STATE = "/tmp a b x v unset\nnew\nline\nhello +(none)\n0027\n"
 
 COMMANDS = {
     "heredoc": ("cat <<'END'\n$a\nEND\necho after", "$a\nafter\n", 0),
@@ -178,7 +180,11 @@ def test_invalid_utf8(shell):
 def test_timeout_stops_the_command_and_nothing_else(shell, command):
     shell.output("tail -f /dev/null & earlier=$! shell=$$")
     reply = shell.run(f"echo so far; {command}; touch /tmp/wrong", timeout_s=0.3)
-    assert (reply["status"], reply["output"], reply["shell_ended"]) == ("timeout", "so far\n", False)
+    assert (reply["status"], reply["output"], reply["shell_ended"]) == (
+        "timeout",
+        "so far\n",
+        False,
+    )
     shell.wait_for("sleep", 0)
     check = "[[ $$ == $shell && ! -e /tmp/wrong && $(jobs -rp) == *$earlier* ]]"
     assert shell.output(check) == ""
