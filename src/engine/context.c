@@ -13,7 +13,6 @@
 #define MAX_INTERRUPTS 5
 /* The next cell waits this long after a signal, which might otherwise land in it. */
 #define SIGNAL_SETTLING_MS 25
-#define MEASUREMENT_TIMEOUT_MS 2000
 #define BRANCH_TIMEOUT_MS 30e3
 
 #define STATE_IS_LOST "its variables are lost, and the next cell starts afresh"
@@ -34,6 +33,7 @@ void context_finish_cell(struct context *context)
     struct cell *cell = TAILQ_FIRST(&context->cells);
     TAILQ_REMOVE(&context->cells, cell, entry);
     cell_announce(cell);
+    inquest_drop(&context->inquest);
     (void)evtimer_del(context->timer);
     if (!TAILQ_EMPTY(&context->cells))
         context_advance_soon(context);
@@ -57,8 +57,8 @@ void context_abort(struct context *context, const char *type, const char *why)
 {
     lose_runtime(context);
     for (struct cell *cell; (cell = TAILQ_FIRST(&context->cells));) {
-        run_result_fail(&cell->result.run, RUN_ERROR, type, "%s before the cell %s", why,
-                        cell->began_ms > 0 ? "ended" : "began");
+        run_result_fail(&cell->result.run, RUN_ERROR, type, "the cell did not %s: %s",
+                        cell->began_ms > 0 ? "finish" : "begin", why);
         context_finish_cell(context);
     }
 }
@@ -90,8 +90,9 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *owner)
     struct cell *cell = running_cell(context);
     if (!cell) {
         context_advance_soon(context);
-    } else if (!context->runtime) {
-        context_finish_cell(context); /* the sandbox was not measured in time */
+    } else if (*context->set->home.is_paused) {
+        timer_arm(context->timer,
+                  INTERRUPT_INTERVAL_MS); /* it could not obey, and would be killed */
     } else if (cell->kind == CELL_BRANCH) {
         run_result_fail(&cell->result.run, RUN_ERROR, "branch_failed",
                         "the context did not answer and was killed: " STATE_IS_LOST);
@@ -123,6 +124,7 @@ static void begin_code(struct context *context, struct cell *cell)
                                                   .follows_signal = context->signals_sent > 0});
     context->signals_sent = 0;
     buffer_drop(&cell->code);
+    inquest_prepare(&context->inquest, context->set->home.service);
     process_mark(process);
     process_write(process, STREAM_CHANNEL, buffer_span(&request));
     if (cell->timeout_s > 0)
@@ -241,23 +243,15 @@ static void fail_for_end(struct cell *cell, const struct process_end *end)
                         "the context crashed: %s; " STATE_IS_LOST, why.data);
 }
 
-/* A cell that is still running without an interpreter waits to learn what killed that. */
-static void on_measured(void *owner, const struct sandbox_usage *usage)
+/* Until then, the cell counts as running although it has no runtime. */
+static void on_verdict(void *owner, bool out_of_memory)
 {
-    struct contexts *contexts = owner;
-    bool was_memory = usage->memory_kills > contexts->memory_kills;
-    contexts->memory_kills = usage->memory_kills;
-    struct context *context = NULL;
-    TAILQ_FOREACH(context, &contexts->all, entry)
-    {
-        struct cell *cell = context->runtime ? NULL : running_cell(context);
-        if (cell && was_memory)
-            run_result_fail(
-                &cell->result.run, RUN_MEMORY_LIMIT, "memory_limit",
-                "the sandbox reached limits.memory_mb, and the context was killed: " STATE_IS_LOST);
-        if (cell)
-            context_finish_cell(context);
-    }
+    struct context *context = owner;
+    if (out_of_memory)
+        run_result_fail(
+            &running_cell(context)->result.run, RUN_MEMORY_LIMIT, "memory_limit",
+            "the sandbox reached limits.memory_mb, and the context was killed: " STATE_IS_LOST);
+    context_finish_cell(context);
 }
 
 static void on_ended(void *owner, const struct process_end *end)
@@ -275,8 +269,8 @@ static void on_ended(void *owner, const struct process_end *end)
     fail_for_end(cell, end);
     if (cell->kind == CELL_CODE && cell->began_ms > 0 && end->exit.signal == SIGKILL &&
         !end->failure.code) {
-        guest_measure(context->set->home.guest, on_measured, context->set);
-        timer_arm(context->timer, MEASUREMENT_TIMEOUT_MS);
+        (void)evtimer_del(context->timer);
+        inquest_open(&context->inquest, context->set->home.service, on_verdict, context);
         return;
     }
     context_finish_cell(context);

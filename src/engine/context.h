@@ -26,10 +26,11 @@ struct context_home {
     struct guest *guest;
     struct service_defaults defaults;
     struct supply *supply; /* that the guest came from */
+    const bool *is_paused; /* while it is, deadlines wait */
 };
 
 struct contexts *contexts_new(struct context_home home);
-/* Just before the service and the guest. Cells end as "sandbox_lost". *contexts may be NULL. */
+/* Before the service. Cells end as "sandbox_lost". *contexts may be NULL. */
 void contexts_drop(struct contexts **contexts, const char *why);
 
 /* Pointers to contexts are good until control returns to the event loop. */

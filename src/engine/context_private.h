@@ -3,6 +3,7 @@
 
 #include "engine/context_cell.h"
 #include "engine/context_runtime.h"
+#include "engine/inquest.h"
 
 struct contexts {
     struct context_home home;
@@ -10,7 +11,6 @@ struct contexts {
     char *folder;
     TAILQ_HEAD(, context) all;
     unsigned count;
-    uint64_t memory_kills; /* in the sandbox, when a context was last killed */
 };
 
 struct context {
@@ -31,6 +31,7 @@ struct context {
     TAILQ_HEAD(, cell) cells; /* only the first can have begun */
     struct event *advance;
     struct event *timer;
+    struct inquest inquest;
     unsigned signals_sent;
     double signalled_ms;
     struct runtime *twin; /* while a branch is being made */

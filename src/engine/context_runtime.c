@@ -15,6 +15,7 @@
 
 /* The catalog itself gives up on a template that takes too long to start. */
 #define TEMPLATE_POLL_MS 10
+#define PAUSE_POLL_MS 200
 #define ARRIVAL_TIMEOUT_MS (DOOR_PATIENCE_MS + 1000)
 #define EXEC_TIMEOUT_MS 60e3
 
@@ -198,7 +199,10 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     struct runtime *runtime = context;
     enum template_state state = runtime->template ? runtime->template->state : TEMPLATE_IDLE;
     struct error err;
-    if (runtime->way != WAY_UNDECIDED)
+    if (*runtime->home->is_paused)
+        timer_arm(runtime->timer,
+                  runtime->way == WAY_UNDECIDED ? PAUSE_POLL_MS : ARRIVAL_TIMEOUT_MS);
+    else if (runtime->way != WAY_UNDECIDED)
         give_up(runtime, ETIMEDOUT, "it did not start in time");
     else if (state == TEMPLATE_STARTING)
         timer_arm(runtime->timer, TEMPLATE_POLL_MS);

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import time
 
 import pytest
 
@@ -248,7 +249,22 @@ def test_running_out_of_memory(each_server):
     with Notebook(each_server, limits={"memory_mb": 96}) as notebook:
         code = "import time\nhog = b'x' * (200 << 20)\ntime.sleep(60)"
         reply = notebook.context().run(code)
-        assert (reply["status"], reply["state_lost"]) == ("memory_limit", True), reply
+        # Without cgroups the whole sandbox is killed.
+        kind = "sandbox_lost" if reply["usage"]["enforcement"] == "soft" else "memory_limit"
+        assert (reply["error"]["type"], reply["state_lost"]) == (kind, True), reply
+        assert "memory" in reply["error"]["message"], reply["error"]
+
+
+@pytest.mark.slow
+def test_a_pause_costs_no_state(python, notebook, pool):
+    python.ok("kept = 1")
+    running = pool.submit(python.run, "while True: pass", timeout_s=1)
+    python.wait_for(execution_count=2)
+    assert notebook.post("/pause", {}).status == 200
+    time.sleep(4)  # beyond the timeout, and the patience that follows it
+    assert notebook.post("/resume", {}).status == 200
+    assert (running.result()["status"], running.result()["state_lost"]) == ("timeout", False)
+    assert python.value("kept") == 1
 
 
 def test_restart_ends_cells_and_clears_the_state(notebook, pool):

@@ -60,7 +60,7 @@ static void reply_with(struct context_call *self, unsigned status, const struct 
 
 static void write_result(struct context_call *self, struct buffer *out)
 {
-    AUTO(refused_hosts_drop) struct refused_hosts refused = {0};
+    AUTO(refused_hosts_drop) struct refused_hosts refused = box_take_refused(self->call.visit.box);
     cell_result_to_json(out, cell_result_of(self->cell), &refused,
                         engine_status_of(self->call.api->engine).traits->enforcement);
 }

@@ -184,8 +184,11 @@ static void open_parts(struct box *box)
                                 (struct service_events){.lost = on_lost, .context = box});
     box->commands = commands_new(box->service);
     box->sessions = sessions_new(box->service);
-    box->contexts = contexts_new((struct context_home){
-        .service = box->service, .guest = box->guest, .defaults = defaults, .supply = box->supply});
+    box->contexts = contexts_new((struct context_home){.service = box->service,
+                                                       .guest = box->guest,
+                                                       .defaults = defaults,
+                                                       .supply = box->supply,
+                                                       .is_paused = &box->paused});
     struct error err;
     struct file_request check = {.operation = FILE_STAT, .path = span_of("/")};
     if (!has_files)
