@@ -91,6 +91,7 @@ server_sources = file_sources + files(
   'engine/box/spares.c',
   'engine/box/tasks.c',
   'engine/box/watch.c',
+  'engine/attachment.c',
   'engine/catalog.c',
   'engine/change.c',
   'engine/command.c',

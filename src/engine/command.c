@@ -1,54 +1,14 @@
-/*
- * What a process says is put in its command's log, and each attachment catches up from there in an
- * event of its own. So one of them may drop anything without upsetting the others.
- */
-#include "engine/command.h"
-
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/timer.h"
-#include "engine/inquest.h"
-#include "engine/output_log.h"
+#include "engine/command_parts.h"
 
 /* How long the sandbox has to say that a command has started, or has been killed. */
 #define START_MS 30000
 #define KILL_MS 2000
-
-struct attachment {
-    LIST_ENTRY(attachment) entry;
-    struct command *command;
-    struct command_events events;
-    struct event *wake;
-    uint64_t position;
-    bool held;
-    bool passing;
-    bool told_started;
-    bool told_ended;
-    bool due_drained;
-    bool telling;
-    bool dropped; /* while telling */
-};
-
-struct command {
-    TAILQ_ENTRY(command) entry;
-    struct commands *commands; /* NULL once it is no longer listed */
-    struct event_base *loop;
-    struct command_info info;
-    struct process *process;
-    struct event *timer;
-    struct inquest inquest;
-    struct output_log log;
-    LIST_HEAD(, attachment) attachments;
-    double started_ms;
-    double timeout_s;
-    size_t output_left;
-    enum run_status stopped_for; /* RUN_OK until it is being stopped */
-    bool input_ended;
-};
 
 struct commands {
     struct service *service;
@@ -63,8 +23,7 @@ struct commands *commands_new(struct service *service)
     return commands;
 }
 
-/* Takes it off the list, and frees it unless somebody is attached. */
-static void forget(struct command *command)
+void command_forget(struct command *command)
 {
     if (command->commands)
         TAILQ_REMOVE(&command->commands->list, command, entry);
@@ -90,35 +49,10 @@ void commands_drop(struct commands **commands)
     for (struct command *command = TAILQ_FIRST(&(*commands)->list), *next; command;
          command = next) {
         next = TAILQ_NEXT(command, entry);
-        forget(command);
+        command_forget(command);
     }
     free(*commands);
     *commands = NULL;
-}
-
-static void wake_attachments(struct command *command)
-{
-    struct attachment *attachment = NULL;
-    LIST_FOREACH(attachment, &command->attachments, entry)
-    event_active(attachment->wake, 0, 0);
-}
-
-/* Forgets the output that nobody needs, and holds the process while somebody lags. */
-static void regulate(struct command *command)
-{
-    uint64_t slowest = output_log_end(&command->log);
-    bool held = false;
-    struct attachment *attachment = NULL;
-    LIST_FOREACH(attachment, &command->attachments, entry)
-    {
-        slowest = attachment->position < slowest ? attachment->position : slowest;
-        held |= attachment->held;
-    }
-    held |= output_log_end(&command->log) - slowest > SERVICE_WINDOW;
-    output_log_trim(&command->log, slowest, command->info.background ? COMMAND_KEPT_OUTPUT : 0);
-    command->info.truncated = command->log.start > 0;
-    if (command->process)
-        process_hold(command->process, held && command->stopped_for == RUN_OK);
 }
 
 void command_result_conclude(struct command_result *result, enum run_status stopped_for)
@@ -144,7 +78,7 @@ static void forget_oldest_ended(struct commands *commands)
     for (struct command *command = TAILQ_FIRST(&commands->list), *next; command; command = next) {
         next = TAILQ_NEXT(command, entry);
         if (command->info.ended && ++count >= COMMANDS_KEPT)
-            forget(command);
+            command_forget(command);
     }
 }
 
@@ -153,13 +87,13 @@ static void finish(void *context, bool out_of_memory)
     struct command *command = context;
     if (out_of_memory)
         command->info.result.status = RUN_MEMORY_LIMIT;
-    wake_attachments(command);
+    attachments_wake(command);
     bool kept = command->commands && command->info.background && command->info.pid > 0;
     if (kept)
         forget_oldest_ended(command->commands);
     command->info.ended = true;
     if (!kept)
-        forget(command);
+        command_forget(command);
 }
 
 static void on_ended(void *context, const struct process_end *end)
@@ -180,14 +114,14 @@ static void on_ended(void *context, const struct process_end *end)
         finish(command, false);
 }
 
-static void stop(struct command *command, enum run_status reason)
+void command_stop(struct command *command, enum run_status reason)
 {
     command->stopped_for = reason;
     if (command->output_left > COMMAND_LAST_OUTPUT)
         command->output_left = COMMAND_LAST_OUTPUT;
     process_signal(command->process, SIGKILL, REACH_FAMILY);
     timer_arm(command->timer, KILL_MS);
-    regulate(command);
+    attachments_regulate(command);
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -195,7 +129,7 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     struct command *command = context;
     struct process_end end = {.exit.signal = SIGKILL};
     if (command->info.pid > 0 && command->stopped_for == RUN_OK) {
-        stop(command, RUN_TIMEOUT);
+        command_stop(command, RUN_TIMEOUT);
         return;
     }
     if (command->timeout_s > 0 && command->timeout_s * 1e3 <= START_MS)
@@ -213,7 +147,7 @@ static void on_started(void *context, int pid)
         timer_arm(command->timer, command->started_ms + command->timeout_s * 1e3 - clock_ms());
     else
         (void)evtimer_del(command->timer);
-    wake_attachments(command);
+    attachments_wake(command);
 }
 
 static void on_output(void *context, enum stream stream, struct span bytes)
@@ -225,135 +159,9 @@ static void on_output(void *context, enum stream stream, struct span bytes)
     if (bytes.size > 0)
         output_log_add(&command->log, stream, bytes);
     if (too_much && command->stopped_for == RUN_OK)
-        stop(command, RUN_OUTPUT_LIMIT);
-    regulate(command);
-    wake_attachments(command);
-}
-
-static void on_drained(void *context)
-{
-    struct command *command = context;
-    struct attachment *attachment = NULL;
-    LIST_FOREACH(attachment, &command->attachments, entry)
-    attachment->due_drained = true;
-    wake_attachments(command);
-}
-
-/* Tells one thing. Returns false if there is nothing to tell; otherwise it may be gone. */
-static bool tell(struct attachment *attachment)
-{
-    const struct command *command = attachment->command;
-    const struct command_events *events = &attachment->events;
-    enum stream stream;
-    struct span bytes;
-    if (command->info.pid > 0 && !attachment->told_started) {
-        attachment->told_started = true;
-        if (events->started)
-            events->started(events->context, &command->info);
-    } else if (attachment->due_drained) {
-        attachment->due_drained = false;
-        if (events->drained)
-            events->drained(events->context);
-    } else if (output_log_next(&command->log, &attachment->position, &stream, &bytes)) {
-        if (events->output)
-            events->output(events->context, stream, bytes);
-    } else if (command->info.ended && !attachment->told_ended) {
-        struct command_result result = command->info.result;
-        attachment->told_ended = true;
-        events->ended(events->context, &result);
-    } else {
-        return false;
-    }
-    return true;
-}
-
-static void on_wake(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
-{
-    struct attachment *attachment = context;
-    attachment->telling = true;
-    while (!attachment->dropped && tell(attachment))
-        continue;
-    attachment->telling = false;
-    if (attachment->dropped)
-        free(attachment);
-    else
-        regulate(attachment->command);
-}
-
-static struct attachment *attach(struct command *command, bool replay, struct command_events events)
-{
-    struct attachment *attachment = NEW(struct attachment);
-    *attachment = (struct attachment){
-        .command = command,
-        .events = events,
-        .wake = event_new(command->loop, -1, 0, on_wake, attachment),
-        .position = replay ? command->log.start : output_log_end(&command->log),
-    };
-    LIST_INSERT_HEAD(&command->attachments, attachment, entry);
-    return attachment;
-}
-
-int command_attach(struct command *command, bool replay, struct command_events events,
-                   struct attachment **out, struct error *err)
-{
-    unsigned count = 0;
-    const struct attachment *other = NULL;
-    LIST_FOREACH(other, &command->attachments, entry)
-    count++;
-    if (count >= COMMAND_MAX_ATTACHMENTS)
-        return error_set(err, EBUSY, "%d clients are attached to the process already; detach one",
-                         COMMAND_MAX_ATTACHMENTS);
-    *out = attach(command, replay, events);
-    event_active((*out)->wake, 0, 0);
-    return 0;
-}
-
-struct command *attachment_command(const struct attachment *attachment)
-{
-    return attachment->command;
-}
-
-void attachment_mark_passing(struct attachment *attachment)
-{
-    attachment->passing = true;
-}
-
-/* Whether nobody is left who waits for it. */
-static bool is_deserted(const struct command *command)
-{
-    const struct attachment *attachment = NULL;
-    LIST_FOREACH(attachment, &command->attachments, entry)
-    if (!attachment->passing)
-        return false;
-    return !command->info.background;
-}
-
-void attachment_hold(struct attachment *attachment, bool held)
-{
-    attachment->held = held;
-    /* Otherwise on_wake will, and the bytes that it is telling must stay where they are. */
-    if (!attachment->telling)
-        regulate(attachment->command);
-}
-
-void attachment_drop(struct attachment **attachment)
-{
-    struct attachment *dropped = *attachment;
-    *attachment = NULL;
-    if (!dropped)
-        return;
-    struct command *command = dropped->command;
-    LIST_REMOVE(dropped, entry);
-    event_free(dropped->wake);
-    dropped->dropped = true;
-    if (!dropped->telling)
-        free(dropped);
-    if (LIST_EMPTY(&command->attachments) && (!command->commands || !command->info.background))
-        forget(command);
-    else if (is_deserted(command) && command->process && command->stopped_for == RUN_OK)
-        stop(command, RUN_ERROR);
-    else
-        regulate(command);
+        command_stop(command, RUN_OUTPUT_LIMIT);
+    attachments_regulate(command);
+    attachments_wake(command);
 }
 
 static char *copy_of(const char *text)
@@ -368,7 +176,7 @@ int command_start(struct commands *commands, const struct command_request *reque
     struct command *command = NEW(struct command);
     struct process_events heard = {.started = on_started,
                                    .output = on_output,
-                                   .drained = on_drained,
+                                   .drained = attachments_note_drained,
                                    .ended = on_ended,
                                    .context = command};
     struct process *process = NULL;
@@ -395,7 +203,7 @@ int command_start(struct commands *commands, const struct command_request *reque
     TAILQ_INSERT_HEAD(&commands->list, command, entry);
     double timeout_ms = request->timeout_s * 1e3;
     timer_arm(command->timer, timeout_ms > 0 && timeout_ms < START_MS ? timeout_ms : START_MS);
-    *out = attach(command, true, events);
+    *out = attachment_new(command, true, events);
     return 0;
 }
 

@@ -104,7 +104,7 @@ static void hear_reports(struct shell *shell, struct span bytes)
         bytes = span_from(bytes, size + 1);
         AUTO(buffer_drop) struct buffer report = buffer_take(&shell->report);
         struct span body = span_from(buffer_span(&report), 1);
-        char kind = shell->report_overflowed ? '\0' : *buffer_text(&report);
+        int kind = shell->report_overflowed ? '\0' : *buffer_text(&report);
         shell->report_overflowed = false;
         if (kind == 'D') {
             hear_done(shell, body);

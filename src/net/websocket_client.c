@@ -78,7 +78,7 @@ static long read_reply(struct websocket_client *client, struct span key, struct 
             return error_result(err);
     if (!end || !span_starts_with(buffer_span(inbox), "HTTP/1.1 "))
         return error_set(err, EPROTO, "the reply is not HTTP");
-    struct span head = {inbox->data, (size_t)(end - inbox->data) + 4};
+    struct span head = {buffer_text(inbox), (size_t)(end - buffer_text(inbox)) + 4};
     long status = strtol(head.data + strlen("HTTP/1.1 "), NULL, 10);
     AUTO(buffer_drop) struct buffer accept = {0};
     websocket_add_accept(&accept, key);

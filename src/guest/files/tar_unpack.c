@@ -145,7 +145,7 @@ static int unpack_symlink(const struct unpacker *unpacker, const struct place *p
 static int unpack_hard_link(const struct unpacker *unpacker, const struct place *place,
                             struct error *err)
 {
-    AUTO(place_drop) struct place original = {.folder = -1};
+    AUTO(place_drop) struct place original = {.folder = -1, .name = ""};
     struct stat status;
     if (place_find(unpacker, buffer_span(&unpacker->reader.target), &original, err) < 0)
         return error_result(err);
@@ -166,7 +166,7 @@ static int unpack_hard_link(const struct unpacker *unpacker, const struct place 
 static int unpack_entry(struct unpacker *unpacker, struct error *err)
 {
     enum tar_type type = unpacker->reader.type;
-    AUTO(place_drop) struct place place = {.folder = -1};
+    AUTO(place_drop) struct place place = {.folder = -1, .name = ""};
     if (type == TAR_SPECIAL)
         return skip(unpacker, "a FIFO or a device");
     if (place_find(unpacker, buffer_span(&unpacker->reader.name), &place, err) < 0)
