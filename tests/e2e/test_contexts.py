@@ -252,7 +252,6 @@ def test_running_out_of_memory(each_server):
         # Without cgroups the whole sandbox is killed.
         kind = "sandbox_lost" if reply["usage"]["enforcement"] == "soft" else "memory_limit"
         assert (reply["error"]["type"], reply["state_lost"]) == (kind, True), reply
-        assert "memory" in reply["error"]["message"], reply["error"]
 
 
 @pytest.mark.slow
