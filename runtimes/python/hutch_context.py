@@ -208,6 +208,7 @@ def serve(channel: Channel, main: ModuleType, opening: hutch_home.Opening | None
     """A fork gets an opening, to make it what a fresh interpreter in that place would be."""
     if opening:
         hutch_home.settle_fork(opening)
+    hutch_home.prefer_user_packages()
     sys.argv[:] = [""]
     sys.path.insert(0, "")
     for stream in (sys.stdout, sys.stderr):

@@ -62,12 +62,24 @@ def _changes_start_up(packages: str) -> bool:
     return "matplotlib" in sys.modules and any(map(os.path.exists, settings))
 
 
+def prefer_user_packages() -> None:
+    """In a virtual environment Python puts the home's packages last, where they replace nothing."""
+    packages = site.getusersitepackages()
+    if sys.prefix != sys.base_prefix and packages in sys.path:
+        sys.path.remove(packages)
+        _insert_before_installed(packages)
+
+
+def _insert_before_installed(packages: str) -> None:
+    is_installed = [entry.endswith("-packages") for entry in sys.path]
+    sys.path.insert(is_installed.index(True) if any(is_installed) else len(sys.path), packages)
+
+
 def add_user_packages() -> None:
     """Python looks for the home's packages only as it starts, when there may have been none."""
     packages = site.getusersitepackages()
     if packages in sys.path or not os.path.isdir(packages):
         return
-    is_installed = [entry.endswith("-packages") for entry in sys.path]
-    sys.path.insert(is_installed.index(True) if any(is_installed) else len(sys.path), packages)
+    _insert_before_installed(packages)
     site.addsitedir(packages)
     PathFinder.invalidate_caches()

@@ -29,6 +29,17 @@ PYTHON_TOKEN = re.compile(
 )
 VARIABLE = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+# In a virtual environment pip refuses to replace a package from the home, since the new one would
+# come later in sys.path. In a context it comes earlier. The current folder is no place for modules.
+RUN_PIP = """
+import sys
+sys.path = [entry for entry in sys.path if entry]
+import runpy, site
+if site.ENABLE_USER_SITE:
+    sys.base_prefix = sys.prefix
+    sys.path.sort(key=lambda entry: entry.endswith("-packages") and entry != site.USER_SITE)
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
 
 
 class UsageError(Exception):
@@ -91,7 +102,7 @@ def _call(command: list[str], captures: bool = False, **variables: str) -> tuple
 def _pip(text: str) -> None:
     words = shlex.split(text.replace("\\\n", " "), comments=True)
     exit_code, _ = _call(
-        [sys.executable, "-m", "pip", *words],
+        [sys.executable, "-c", RUN_PIP, *words],
         PIP_DISABLE_PIP_VERSION_CHECK="1",
         PIP_NO_INPUT="1",
         PIP_NO_WARN_SCRIPT_LOCATION="0",  # pip reads this one backwards

@@ -8,6 +8,7 @@ import pytest
 
 from harness import wait_until
 from host import sandbox_processes, templates_of
+from indexes import Index, build_wheel
 from notebooks import Notebook
 
 CONFINEMENT = [
@@ -178,3 +179,33 @@ def test_contexts_outlive_their_template(start_server):
         assert context.value("kept") == 1
         assert context.run("os._exit(42)")["exit_code"] == 42
         assert context.ok("1")["restarted"] is True
+
+
+@pytest.mark.slow
+def test_an_environments_packages_and_what_replaces_them(start_server):
+    with Index() as index:
+        index.wheel("greeter", "1.0")
+        index.npm("greeter", "1.0.0")
+        server = start_server(env=index.variables, warm=False)
+        wanted = {"pip": ["greeter"], "npm": ["greeter"], "preload": {"python": ["greeter"]}}
+        assert server.post("/v1/environments", {"name": "own", **wanted}).status == 201
+    with Notebook(server, environment="own") as notebook:
+        reply = notebook.context("js", "javascript").ok("import g from 'greeter'; g.version")
+        assert (reply["result"], start_of(reply)) == ("1.0.0", ("fork", "node"))
+        python = notebook.context()
+        reply = python.ok("import greeter; greeter.VERSION")
+        assert (reply["result"], start_of(reply)) == ("1.0", ("fork", "python"))
+
+        name, wheel = build_wheel("greeter", "2.0")
+        notebook.write(f"/tmp/{name}", wheel)
+        python.ok(f"%pip install --no-index /tmp/{name}", timeout_s=120)
+        python.post("restart")
+        reply = python.ok("import greeter; greeter.VERSION")
+        assert (reply["result"], start_of(reply)) == ("2.0", ("exec", None))
+
+        # A changed environment's templates stop, and its sandboxes go on.
+        assert (
+            server.post("/v1/environments/own/add", {"preload": {"python": ["csv"]}}).status == 200
+        )
+        assert notebook.context("js", "javascript").value("g.version") == "1.0.0"
+        assert notebook.context("new", "javascript").value("require('greeter').version") == "1.0.0"
