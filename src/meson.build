@@ -85,6 +85,7 @@ server_sources = file_sources + files(
   'engine/advice.c',
   'engine/box/boxes.c',
   'engine/box/documents.c',
+  'engine/box/erasures.c',
   'engine/box/foundation.c',
   'engine/box/life.c',
   'engine/box/snapshots.c',

@@ -3,6 +3,7 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/random.h"
@@ -47,6 +48,7 @@ static void detach(struct port_dial *dial)
     if (!dial->listing)
         return;
     guest_cancel_socket(dial->listing->guest, &dial->order);
+    dial->listing->dialled_ms = clock_ms();
     LIST_REMOVE(dial, entry);
     dial->listing = NULL;
 }

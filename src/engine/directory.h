@@ -18,6 +18,7 @@ struct listing {
     struct guest *guest;
     struct gateway *const *gateway;
     LIST_HEAD(, port_dial) dials;
+    double dialled_ms; /* when the last of them ended */
     struct port_token *tokens;
     size_t token_count;
 };

@@ -38,6 +38,7 @@ struct disks {
     unsigned walks;
     uint64_t free_bytes;
     uint64_t lost_bytes; /* the sum of every fall in the free space */
+    uint64_t lost_at_alarm;
 };
 
 struct disk *disk_hold(struct disks *disks, const char *id)
@@ -98,6 +99,12 @@ void disks_discard_unheld(struct disks *disks)
     (void)store_discard_unlisted(disks->store, SHELF_DISKS, buffer_span(&ids), &(struct error){0});
 }
 
+/* Not as a timeout, which would put the next one off by a whole interval each time. */
+static void watch_now(struct disks *disks)
+{
+    event_active(disks->watch, 0, 0);
+}
+
 static void end_walk(struct disk_meter *meter)
 {
     if (!meter->report)
@@ -106,7 +113,7 @@ static void end_walk(struct disk_meter *meter)
     event_free(meter->report);
     meter->report = NULL;
     meter->disks->walks--;
-    event_active(meter->disks->watch, EV_TIMEOUT, 0);
+    watch_now(meter->disks);
 }
 
 /* A disk that is over its limit may still be used to delete from. */
@@ -116,6 +123,10 @@ static void on_report(evutil_socket_t fd, UNUSED short what, void *context)
     struct disk_usage usage;
     struct error why = {0};
     if (read(fd, &usage, sizeof usage) == sizeof usage) {
+        /* It went on writing between the walk that found it out and its end. */
+        if (meter->began_over)
+            meter->used = usage.bytes;
+        meter->began_over = false;
         bool grew = usage.bytes > meter->used + MIB;
         if (usage.too_deep && !meter->was_too_deep)
             (void)error_set(&why, EDQUOT, "its folders are nested too deeply to be measured");
@@ -156,13 +167,16 @@ static void on_watch(UNUSED evutil_socket_t fd, UNUSED short what, void *context
 {
     struct disks *disks = context;
     uint64_t left = store_free_bytes(disks->store);
-    bool falling = left < disks->free_bytes;
-    disks->lost_bytes += falling ? disks->free_bytes - left : 0;
+    disks->lost_bytes += left < disks->free_bytes ? disks->free_bytes - left : 0;
     disks->free_bytes = left;
+    /* Less than that is the ledger's own writing, or a guest's while it deletes. */
+    bool alarm = left < FREE_SPACE_FLOOR && disks->lost_bytes - disks->lost_at_alarm >= MIB;
+    if (alarm || left >= FREE_SPACE_FLOOR)
+        disks->lost_at_alarm = disks->lost_bytes;
     for (struct disk_meter *next, *meter = TAILQ_FIRST(&disks->meters); meter; meter = next) {
         next = TAILQ_NEXT(meter, entry);
         uint64_t spare = meter->used + MIB < meter->limit ? meter->limit - meter->used : MIB;
-        bool is_suspect = meter->busy && falling && left < FREE_SPACE_FLOOR;
+        bool is_suspect = meter->busy && alarm;
         meter->walk_wanted |= is_suspect || disks->lost_bytes - meter->lost_at_walk >= spare;
         struct error why;
         /* No walk can see a file that is deleted but still open. */
@@ -181,13 +195,14 @@ void disk_meter_start(struct disk_meter *meter)
         (void)event_add(disks->watch, &(struct timeval){.tv_usec = WATCH_INTERVAL_US});
     }
     meter->lost_at_walk = disks->lost_bytes;
+    meter->began_over = meter->used > meter->limit || disks->free_bytes < FREE_SPACE_FLOOR;
     TAILQ_INSERT_TAIL(&disks->meters, meter, entry);
 }
 
 void disk_meter_walk_soon(struct disk_meter *meter)
 {
     meter->walk_wanted = true;
-    event_active(meter->disks->watch, EV_TIMEOUT, 0);
+    watch_now(meter->disks);
 }
 
 void disk_meter_stop(struct disk_meter *meter)

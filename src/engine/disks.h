@@ -53,6 +53,7 @@ struct disk_meter {
     struct event *report;
     uint64_t lost_at_walk;
     bool walk_wanted;
+    bool began_over; /* its limit or the floor, and has not been walked since */
     bool was_too_deep;
 };
 

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -141,7 +142,8 @@ static int list_mountable(const char *setting, const char *data_path, struct buf
                 SPAN_FORMAT(text));
         AUTO(string_drop) char *given = span_copy(mount.path);
         AUTO(string_drop) char *path = realpath(given, NULL);
-        if (!path)
+        struct stat status;
+        if (!path || stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
             return error_set(err, EINVAL, "sandboxes.mounts: there is no folder %s", given);
         if (path_is_within(data_path, path) || path_is_within(path, data_path))
             return error_set(

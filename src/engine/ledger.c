@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -17,6 +18,7 @@
 #define RETRY_MS 1000
 /* Until there are several keys, every record is the one key's. */
 #define OWNER "default"
+#define DAMAGE_ADVICE "restore it from a backup, or remove it to delete every sandbox and snapshot"
 
 static const char *const table_names[LEDGER_TABLE_COUNT] = {"snapshots", "sandboxes"};
 
@@ -40,6 +42,7 @@ struct ledger_wait {
 struct ledger {
     struct event_base *loop;
     sqlite3 *database;
+    bool is_open; /* and all of it could be read */
     struct batch pending;
     uint64_t puts;
     uint64_t puts_tried;
@@ -55,8 +58,10 @@ struct ledger {
 
 static int fail(sqlite3 *database, struct error *err)
 {
-    return error_set(err, sqlite3_errcode(database) == SQLITE_FULL ? ENOSPC : EIO,
-                     LEDGER_FILE ": %s", sqlite3_errmsg(database));
+    int code = sqlite3_errcode(database);
+    bool is_damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
+    return error_set(err, code == SQLITE_FULL ? ENOSPC : EIO, LEDGER_FILE ": %s%s",
+                     sqlite3_errmsg(database), is_damaged ? "; " DAMAGE_ADVICE : "");
 }
 
 static int execute(sqlite3 *database, const char *sql, struct error *err)
@@ -242,10 +247,22 @@ static void on_turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
     }
 }
 
-int ledger_open(struct event_base *loop, const char *data_path, ledger_reader *reader,
-                void *context, struct ledger **out, struct error *err)
+static int load(struct ledger *ledger, const char *path, bool must_have_tables, struct error *err)
+{
+    struct stat status;
+    /* SQLite would delete the log of a file that has been cut to nothing. */
+    bool is_cut = must_have_tables && stat(path, &status) == 0 && status.st_size == 0;
+    int format = is_cut ? 0 : connect_to(path, &ledger->database, err);
+    if (format == 0 && must_have_tables)
+        return error_set(err, EIO, LEDGER_FILE " is empty; " DAMAGE_ADVICE);
+    return format < 0 ? format : prepare(ledger->database, err);
+}
+
+int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
+                ledger_reader *reader, void *context, struct ledger **out, struct error *err)
 {
     AUTO(string_drop) char *path = string_format("%s/" LEDGER_FILE, data_path);
+    bool existed = access(path, F_OK) == 0;
     /* Records hold sandboxes' variables. SQLite gives its log the same mode. */
     int file = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (file < 0)
@@ -255,11 +272,12 @@ int ledger_open(struct event_base *loop, const char *data_path, ledger_reader *r
     ledger->loop = loop;
     ledger->turn = evtimer_new(loop, on_turn, ledger);
     TAILQ_INIT(&ledger->waits);
-    if (connect_to(path, &ledger->database, err) < 0 || prepare(ledger->database, err) < 0 ||
+    if (load(ledger, path, existed && has_disks, err) < 0 ||
         read_tables(ledger->database, reader, context, err) < 0) {
         ledger_drop(&ledger);
         return error_context(err, "%s", data_path);
     }
+    ledger->is_open = true;
     *out = ledger;
     return 0;
 }
@@ -274,6 +292,10 @@ void ledger_drop(struct ledger **ledger)
     take_pending(dropped);
     if (dropped->writing.count > 0)
         write_batch(dropped);
+    /* Closing would not, once privileges are shed, and a copy of the one file would be empty. */
+    if (dropped->is_open)
+        (void)sqlite3_wal_checkpoint_v2(dropped->database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL,
+                                        NULL);
     (void)sqlite3_close(dropped->database);
     batch_drop(&dropped->writing);
     batch_drop(&dropped->pending);

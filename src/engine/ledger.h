@@ -17,9 +17,12 @@ enum ledger_table { LEDGER_SNAPSHOTS, LEDGER_SANDBOXES, LEDGER_TABLE_COUNT };
 typedef int ledger_reader(void *context, enum ledger_table table, struct span record,
                           struct error *err);
 
-/* Gives every record to the reader, oldest first. It needs no path afterwards. */
-int ledger_open(struct event_base *loop, const char *data_path, ledger_reader *reader,
-                void *context, struct ledger **out, struct error *err);
+/*
+ * Gives every record to the reader, oldest first. It needs no path afterwards. If the store has
+ * disks, a file with nothing in it counts as damaged, since they would all be deleted.
+ */
+int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
+                ledger_reader *reader, void *context, struct ledger **out, struct error *err);
 /* The same reading alone, while no server is up. A ledger that does not exist is empty. */
 int ledger_read(const char *data_path, ledger_reader *reader, void *context, struct error *err);
 /* Writes what is outstanding. Cancel every wait first. *ledger may be NULL. */

@@ -149,6 +149,8 @@ static int become_service(struct init *init, struct error *err)
 {
     if (workspace_end_file(&init->workspace, err) < 0)
         return error_result(err);
+    if (init->directory.size > 0)
+        (void)file_make_parents(AT_FDCWD, init->directory.data, 0755, &(struct error){0});
     execve(SERVICE_PROGRAM, (char *[]){"init", NULL}, (char *[]){NULL});
     return error_errno(err, "start " SERVICE_PROGRAM);
 }

@@ -110,7 +110,7 @@ static int read_mount(struct span value, const struct engine_config *config, str
     AUTO(string_drop) char *name = json_copy_string(json_get(object, "name"));
     AUTO(string_drop) char *path = json_copy_string(json_get(object, "path"));
     struct span writable = json_get(object, "writable");
-    if (!name ||
+    if (!name || (!path && json_type_of(json_get(object, "path")) != JSON_IS_NULL) ||
         (json_type_of(writable) != JSON_IS_BOOLEAN && json_type_of(writable) != JSON_IS_NULL))
         return error_set(
             err, EINVAL,

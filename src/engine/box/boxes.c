@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "engine/box/parts.h"
@@ -79,7 +80,7 @@ void box_delete(struct box *box, const char *why)
 {
     struct error gone;
     (void)error_set(&gone, ESHUTDOWN, "%s", why);
-    ledger_put(box->boxes->ledger, LEDGER_SANDBOXES, box_id(box), (struct span){0});
+    boxes_erase(box->boxes, LEDGER_SANDBOXES, box_id(box), &box->terms.foundation, box->terms.disk);
     box_finish_tasks(box, &gone);
     free_box(box, why);
 }
@@ -290,7 +291,10 @@ int boxes_open(struct queue *queue, const char *data_path, struct boxes **out, s
                             .spares = spares_new(terms->loop)};
     TAILQ_INIT(&boxes->all);
     TAILQ_INIT(&boxes->snapshots);
-    if (ledger_open(boxes->loop, data_path, restore, boxes, &boxes->ledger, err) < 0) {
+    AUTO(buffer_drop) struct buffer disks = {0};
+    folder_list(boxes->environments->sources.store.shelves[SHELF_DISKS], &disks);
+    if (ledger_open(boxes->loop, data_path, disks.size > 0, restore, boxes, &boxes->ledger, err) <
+        0) {
         boxes_drop(&boxes);
         return error_result(err);
     }
@@ -307,6 +311,7 @@ void boxes_drop(struct boxes **boxes)
     spares_drop(&dropped->spares);
     snapshots_finish(dropped);
     disks_keep_all(dropped->disks);
+    erasures_drop(dropped);
     for (struct box *next, *box = TAILQ_FIRST(&dropped->all); box; box = next) {
         next = TAILQ_NEXT(box, entry);
         free_box(box, "the server is stopping");

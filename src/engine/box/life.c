@@ -55,7 +55,7 @@ void box_note_interruption(struct box *box, const char *why)
 
 void box_interrupt(struct box *box, const char *why, bool start_again)
 {
-    if (box->must_end || box->terms.wanted == BOX_STOPPED)
+    if ((box->must_end && start_again) || box->terms.wanted == BOX_STOPPED)
         return;
     box->recent_losses = clock_ms() - box->lost_ms < RECENT_MS ? box->recent_losses + 1 : 1;
     box->lost_ms = clock_ms();
@@ -125,6 +125,7 @@ static void come_up(struct box *box)
     directory_add(box->boxes->queue->directory, &box->listing, box->guest, &box->gateway);
     box->listing.id = box->terms.id;
     box_set_phase(box, PHASE_UP);
+    box->used_ms = clock_ms();
     box_start_meter(box);
     box_arm_watch(box);
     box_wake(box);
@@ -175,7 +176,12 @@ static void open_parts(struct box *box)
 {
     const struct environment *environment = &box->supply->environment;
     bool has_files = box->first_files.size > 0;
-    if (has_files)
+    /* An image may lack its working folder, or an earlier guest may have removed it. */
+    if (environment->directory) {
+        AUTO(string_drop) char *folder = string_format("%s/", environment->directory);
+        frame_add(&box->first_files, FRAME_DIRECTORY, span_of(folder));
+    }
+    if (box->first_files.size > 0)
         guest_send(box->guest, &box->first_files);
     write_variables(box, environment);
     struct service_defaults defaults = {buffer_span(&box->variables),

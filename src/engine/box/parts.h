@@ -112,6 +112,7 @@ struct boxes {
     uint64_t last_created_us;
     struct spares *spares;
     LIST_HEAD(, box_sync) syncs; /* snapshots that are on their way to the disk */
+    LIST_HEAD(, erasure) erasures;
 };
 
 struct box_task {
@@ -136,6 +137,13 @@ struct box *box_new(struct boxes *boxes, struct box_terms terms);
 void box_store(const struct box *box);
 void box_delete(struct box *box, const char *why);
 enum box_state box_state_of(const struct box *box);
+
+/* erasures.c */
+
+/* Deletes a record. Its foundation, and its disk if it has one, are held until that is stored. */
+void boxes_erase(struct boxes *boxes, enum ledger_table table, const char *id,
+                 const struct foundation *foundation, const struct disk *disk);
+void erasures_drop(struct boxes *boxes);
 
 /* tasks.c */
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/work.h"
@@ -146,6 +147,7 @@ static void end_copy(struct box_copy *copy, const struct error *failure)
     event_free(copy->space_watch);
     free(copy);
     box->copy = NULL;
+    box->used_ms = clock_ms();
     box_wake(box);
 }
 
@@ -269,7 +271,7 @@ struct box_task *snapshot_delete(struct boxes *boxes, struct span id, struct box
         return NULL;
     struct box_task *task = task_new(boxes, NULL, BOX_STATE_COUNT, events);
     buffer_printf(&task->json, "{\"deleted\":\"%s\"}", snapshot->id.text);
-    ledger_put(boxes->ledger, LEDGER_SNAPSHOTS, snapshot->id.text, (struct span){0});
+    boxes_erase(boxes, LEDGER_SNAPSHOTS, snapshot->id.text, &snapshot->foundation, NULL);
     remove_snapshot(boxes, snapshot);
     task_finish(task);
     return task;

@@ -32,6 +32,7 @@ static void settle_creation(struct box_task *task, bool acknowledged)
         boxes_find(task->boxes, span_of(task->created.text), &box, &(struct error){0}) < 0)
         return;
     box->is_new = false;
+    box->used_ms = clock_ms();
     if (!acknowledged)
         box_delete(box, "its creation was given up");
 }
@@ -89,8 +90,12 @@ static void inspect(struct box *box)
 {
     if (box->phase != PHASE_UP)
         return;
+    /* One inspection after another must not put off the answer to the first for ever. */
+    double since_ms = box->measuring || box->walking ? box->awaited_ms : clock_ms();
     box_measure(box);
+    box->awaited_ms = since_ms;
     box->walking = true;
+    box_arm_watch(box);
     disk_meter_walk_soon(&box->meter);
 }
 

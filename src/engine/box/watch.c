@@ -19,7 +19,8 @@ static const double soft_intervals_ms[] = {1e3, 100};
 
 static bool is_in_use(const struct box *box)
 {
-    return !LIST_EMPTY(&box->visits) || !LIST_EMPTY(&box->listing.dials);
+    return !LIST_EMPTY(&box->visits) || !LIST_EMPTY(&box->listing.dials) || box->copy ||
+           box->is_new || box->restoring;
 }
 
 static double ms_to_expiry(const struct box *box)
@@ -134,6 +135,9 @@ void box_start_meter(struct box *box)
                             .exceeded = on_disk_exceeded,
                             .context = box};
     disk_meter_start(&box->meter);
+    /* It may have written more before it ended. Otherwise each restart would grant that again. */
+    if (!box->is_new)
+        disk_meter_walk_soon(&box->meter);
 }
 
 static void expire(struct box *box)
@@ -158,6 +162,8 @@ void box_on_watch(UNUSED int fd, UNUSED short what, void *context)
     struct box *box = context;
     if (is_in_use(box))
         box->used_ms = clock_ms();
+    else if (box->listing.dialled_ms > box->used_ms)
+        box->used_ms = box->listing.dialled_ms;
     if (ms_to_expiry(box) <= 0) {
         expire(box);
         return;

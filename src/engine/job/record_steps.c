@@ -221,10 +221,16 @@ static int begin_sweep(struct job *job, UNUSED enum language language, struct er
     return job_run(job, &tools, &request, err);
 }
 
-static int end_sweep(UNUSED struct job *job, UNUSED enum language language,
+static int end_sweep(struct job *job, UNUSED enum language language,
                      const struct run_result *result, struct error *err)
 {
-    return tool_check_run(result, err);
+    if (tool_check_run(result, err) < 0)
+        return error_result(err);
+    /* There may have been more than one run deletes. */
+    AUTO(buffer_drop) struct buffer listing = {0};
+    folder_list(job_store(job)->shelves[SHELF_DRAFTS], &listing);
+    job->jobs->environments->has_garbage |= listing.size > 0;
+    return 0;
 }
 
 const struct step sweep_step = {.begin = begin_sweep, .end = end_sweep};

@@ -1,9 +1,11 @@
 #include "isolation/native/overlay.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
 #include "base/fd.h"
 #include "base/kernel.h"
@@ -112,14 +114,55 @@ static int take_host_folders(struct host_folders *folders, struct error *err)
     return 0;
 }
 
+/* An earlier guest may have removed the folder, or left something else there, which is set aside.
+ */
+static int claim_child(int root, int parent, const char *path, const char *name, int flags)
+{
+    int folder = file_open_within(root, path, O_PATH | O_DIRECTORY | flags);
+    if (folder >= 0)
+        return folder;
+    AUTO(string_drop) char *aside = string_format("%s.old", name);
+    if (renameat(parent, name, parent, aside) < 0)
+        (void)unlinkat(parent, name, 0);
+    return mkdirat(parent, name, 0755) < 0 ? -1
+                                           : file_open_within(root, path, O_PATH | O_DIRECTORY);
+}
+
+/* Links are followed, as images have them, but not those in /proc to our own descriptors. */
+static int claim_folder(int root, const char *path, int last_flags)
+{
+    AUTO(fd_drop) int folder = file_open_within(root, "/", O_PATH | O_DIRECTORY);
+    AUTO(buffer_drop) struct buffer walked = {0};
+    for (struct span rest = span_of(path + 1), name;
+         folder >= 0 && span_split(&rest, '/', &name);) {
+        AUTO(fd_drop) int parent = folder;
+        buffer_printf(&walked, "/%.*s", (int)name.size, name.data);
+        folder = claim_child(root, parent, walked.data, walked.data + walked.size - name.size,
+                             rest.size == 0 ? last_flags : 0);
+    }
+    return fd_take(&folder);
+}
+
+/* The builder counts and stops processes through /proc, so no link may lead a mount over that. */
+static bool is_in_proc(int folder)
+{
+    struct statfs system;
+    return fstatfs(folder, &system) < 0 || system.f_type == PROC_SUPER_MAGIC;
+}
+
 /* Only once the old root is gone, so that wherever these paths lead is within the sandbox. */
-static int place_host_folders(const struct host_folders *folders, struct error *err)
+static int place_host_folders(int root, const struct host_folders *folders, struct error *err)
 {
     struct span targets = buffer_span(&folders->targets);
     struct span target;
-    for (unsigned i = 0; i < folders->count && span_split(&targets, '\0', &target); i++)
-        if (mount_attach(folders->trees[i], target.data, err) < 0)
-            return error_result(err);
+    for (unsigned i = 0; i < folders->count && span_split(&targets, '\0', &target); i++) {
+        AUTO(fd_drop) int site = claim_folder(root, target.data, O_NOFOLLOW);
+        if (site >= 0 && is_in_proc(site))
+            return error_set(err, EPERM, "mount %s: a link leads from there into /proc",
+                             target.data);
+        if (site < 0 || mount_attach_to(folders->trees[i], site) < 0)
+            return error_errno(err, "mount %s", target.data);
+    }
     return 0;
 }
 
@@ -145,11 +188,8 @@ int overlay_enter(const struct builder_options *options, struct overlay_plan pla
         return error_result(err);
     if (umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return error_errno(err, "leave the old root");
-    /* An earlier guest may have removed it, or put something else there. */
-    struct stat workspace;
-    if (stat(GUEST_WORKSPACE, &workspace) < 0 || !S_ISDIR(workspace.st_mode)) {
-        (void)rename(GUEST_WORKSPACE, GUEST_WORKSPACE ".old");
-        (void)mkdir(GUEST_WORKSPACE, 0755);
-    }
-    return place_host_folders(&folders, err);
+    AUTO(fd_drop) int workspace = claim_folder(root, GUEST_WORKSPACE, 0);
+    if (workspace < 0)
+        return error_errno(err, "make " GUEST_WORKSPACE);
+    return place_host_folders(root, &folders, err);
 }
