@@ -49,6 +49,7 @@ test-bench: test-build
 	$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py --cells 20 --branches 1 \
 		--sandboxes 3 >/dev/null
 	$(WITH_TOOLS) .tools/venv/bin/python bench/commands.py --commands 20 --transfer-mb 8 >/dev/null
+	$(WITH_TOOLS) .tools/venv/bin/python bench/sandboxes.py --sandboxes 3 >/dev/null
 
 test-conda:
 	scripts/test-conda.sh
@@ -68,6 +69,7 @@ bench:
 	@$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py $(BENCH_ARGS)
 	@$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py $(CONTEXTS_ARGS)
 	@$(WITH_TOOLS) .tools/venv/bin/python bench/commands.py $(COMMANDS_ARGS)
+	@$(WITH_TOOLS) .tools/venv/bin/python bench/sandboxes.py $(SANDBOXES_ARGS)
 
 clean:
 	rm -rf build build-sanitize

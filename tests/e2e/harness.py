@@ -131,6 +131,9 @@ class Account:
         return path
 
     def remove(self):
+        if not IS_ROOT:
+            # Overlayfs leaves a folder with no permissions in each sandbox's disk.
+            subprocess.run(["chmod", "-Rf", "u+rwX", self.home])
         shutil.rmtree(self.home)
 
 

@@ -4,6 +4,8 @@ import base64
 import contextlib
 import io
 import json
+import os
+import secrets
 import tarfile
 import textwrap
 import urllib.parse
@@ -12,6 +14,7 @@ import pytest
 import websockets.sync.client
 
 from harness import PATIENCE_S, read_events, wait_until
+from host import Process
 
 EVENTS = {"Accept": "text/event-stream"}
 
@@ -29,6 +32,22 @@ def refusal(response):
 def ok(response, status=200):
     assert response.status == status, response.body
     return response.json
+
+
+def listed(server, query=""):
+    return [each["id"] for each in ok(server.get(f"/v1/sandboxes?{query}"))["sandboxes"]]
+
+
+def shelf(account, name):
+    return sorted(os.listdir(account.data_dir / "store" / name))
+
+
+def wait_for_disks(account, count, spares=1):
+    """With a pool_size of 1, there is a spare for each kind that was made without a snapshot."""
+    wait_until(
+        lambda: len(shelf(account, "disks")) == count + spares and not shelf(account, "drafts"),
+        f"there are {count} disks and no drafts",
+    )
 
 
 def archive(*members):
@@ -60,6 +79,36 @@ class Sandbox:
 
     def delete(self):
         return self.server.request("DELETE", self.path)
+
+    def on(self, server):
+        """The same sandbox, once the server that followed its own has brought it back."""
+        self.server = server
+        wait_until(lambda: self.state != "starting", "the sandbox is back")
+        return self
+
+    def show(self):
+        return ok(self.get(""))
+
+    @property
+    def state(self):
+        """None once it is gone."""
+        response = self.get("")
+        return None if response.status in (404, 410) else ok(response)["state"]
+
+    def wait_for_state(self, state):
+        wait_until(lambda: self.state == state, f"the sandbox is {state}")
+
+    def act(self, action, **fields):
+        return ok(self.post(f"/{action}", fields))
+
+    def snapshot(self, **fields):
+        return ok(self.post("/snapshots", fields), 201)["id"]
+
+    def mark(self):
+        """Starts a process, and returns it as the host sees it."""
+        name = f"mark-{secrets.token_hex(8)}"
+        self.start(f"exec -a {name} sleep 600")
+        return wait_until(lambda: Process(self.server.pid).named(name), f"{name} runs")[0]
 
     def url(self, tail, **query):
         query = {name: str(v).lower() if isinstance(v, bool) else v for name, v in query.items()}

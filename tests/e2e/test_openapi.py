@@ -59,7 +59,7 @@ def test_document_is_valid_and_is_the_one_in_the_tree(document):
 def test_routes_are_the_servers(document):
     source = "".join(path.read_text() for path in API_SOURCE.rglob("*.c"))
     routes = set(re.findall(r'\.method = "(\w+)",\s*\.path = "(.+?)"', source))
-    inner = re.findall(r'BOX_ROUTE\("(\w+)",\s*"(.+?)"', source)
+    inner = re.findall(r'BOX_ROUTE\("(\w+)",\s*"(.*?)"', source)
     routes |= {(method, "/v1/sandboxes/{id}" + tail) for method, tail in inner}
     paths = document["paths"]
     assert {(method.upper(), path) for path in paths for method in paths[path]} == routes
@@ -176,6 +176,36 @@ def test_port_link_matches_its_schema(server, document):
     with server.events("sleep 600", "bash") as events:
         link = server.get(f"/v1/sandboxes/{next(events)[1]['id']}/ports/80").json
     validate(document, link, named("PortLink"))
+
+
+def test_sandbox_life_matches_the_schemas(start_server, document):
+    server = start_server(warm=False, sandboxes_mounts="share=/usr/share")
+    one, made = "/v1/sandboxes/{id}", {"id": ""}
+    creation = {"labels": {"a": "b"}, "mounts": [{"name": "share"}], "idle_s": 99, "snapshot": None}
+    for method, path, body, status in [
+        ("POST", "/v1/sandboxes", creation, 201),
+        ("POST", f"{one}/extend", {"ttl_s": 99, "on_expiry": "stop"}, 200),
+        *(("POST", f"{one}/{verb}", None, 200) for verb in ("pause", "resume", "restart", "stop")),
+        ("GET", f"{one}/sessions", None, 409),
+        ("GET", one, None, 200),
+        ("GET", "/v1/sandboxes", None, 200),
+        ("DELETE", one, None, 200),
+        ("POST", "/v1/sandboxes", {}, 201),
+        ("POST", f"{one}/snapshots", {"name": "a"}, 201),
+        ("GET", "/v1/snapshots", None, 200),
+        ("DELETE", "/v1/snapshots/{id}", None, 200),
+    ]:
+        operation, target = document["paths"][path][method.lower()], path.format(id=made["id"])
+        response = server.request(method, target, body)
+        assert response.status == status, response.body
+        made = response.json if status == 201 else made
+        reply = operation["responses"][str(status) if status < 400 else "default"]
+        validate(document, response.json, reply["content"]["application/json"]["schema"])
+        if body:
+            schema = operation["requestBody"]["content"]["application/json"]["schema"]
+            validate(document, body, schema)
+            fields = properties(document, schema["$ref"].split("/")[-1])
+            assert choices_in(server.post(target, {"unknown": 1})) == set(fields)
 
 
 def test_environment_exchanges_match_the_schemas(start_server, document):
