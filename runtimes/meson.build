@@ -31,6 +31,7 @@ runtime_files = files(
   'python/hutch_imports.py',
   'python/hutch_magic.py',
   'python/hutch_pip.py',
+  'python/hutch_pip_home.py',
   'python/hutch_pip_process.py',
   'python/hutch_pip_specs.py',
   'python/hutch_pip_start.py',

@@ -51,6 +51,7 @@ def main(
 
     shutil.rmtree(venv.SCRATCH)
     venv.create_launchers()
+    venv.admit_home_packages(has_pip=not pip_location.endswith(".whl"))
     _write_record(requested)
     venv.publish()
     own = _distributions([venv.SITE])

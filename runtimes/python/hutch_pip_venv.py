@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import glob
 import os
+import py_compile
 import shutil
 import site
 import stat
@@ -23,6 +24,8 @@ SITE = sysconfig.get_path(
     {"base": TARGET, "platbase": TARGET},
 )
 FICLONE = 0x40049409
+HOME_HOOK = "hutch_pip_home"
+PIP_LAUNCHER = f'#!{PYTHON}\nimport runpy\nrunpy.run_module("pip", run_name="__main__")\n'
 
 
 def interpreter_identity() -> list[str]:
@@ -75,11 +78,10 @@ def create_launchers() -> None:
         os.symlink(real, f"{TARGET}/bin/{name}")
 
     in_venv = sys.prefix != sys.base_prefix
-    sees_system = not in_venv or sys.base_prefix in site.PREFIXES
     replace_file(
         "pyvenv.cfg",
         f"home = {getattr(sys, '_home', None) or os.path.dirname(real)}\n"
-        f"include-system-site-packages = {str(sees_system).lower()}\n"
+        f"include-system-site-packages = {str(_sees_system()).lower()}\n"
         f"version = {sys.version.split()[0]}\n",
     )
     if in_venv:
@@ -88,6 +90,26 @@ def create_launchers() -> None:
             f"{os.path.relpath(SITE, TARGET)}/zz_hutch_base.pth",
             "".join(f"import site; site.addsitedir({folder!a})\n" for folder in folders),
         )
+
+
+def _sees_system() -> bool:
+    """Otherwise Python ignores the home's packages too."""
+    return sys.prefix == sys.base_prefix or sys.base_prefix in site.PREFIXES
+
+
+def admit_home_packages(has_pip: bool) -> None:
+    """Lets a guest's pip see these packages, and replace them from its home."""
+    if not _sees_system():
+        return
+    folder = os.path.relpath(SITE, TARGET)
+    with open(f"{os.path.dirname(__file__)}/{HOME_HOOK}.py", encoding="utf-8") as source:
+        replace_file(f"{folder}/{HOME_HOOK}.py", source.read())
+    py_compile.compile(f"{SITE}/{HOME_HOOK}.py")
+    replace_file(f"{folder}/{HOME_HOOK}.pth", f"import {HOME_HOOK}\n")
+    for name in ("bin/pip", "bin/pip3"):
+        if has_pip and not os.path.lexists(f"{TARGET}/{name}"):
+            replace_file(name, PIP_LAUNCHER)
+            os.chmod(f"{TARGET}/{name}", 0o755)
 
 
 def _remove(path: str) -> None:

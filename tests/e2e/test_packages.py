@@ -7,6 +7,7 @@ import pytest
 
 from harness import b64, guest_python
 from indexes import Index, build_wheel
+from sandboxes import Sandbox, ok
 
 LOGIN = ("operator", "pa55/w@rd-7f3a")
 SEARCH = """
@@ -457,3 +458,21 @@ def test_a_guests_npm_does_not_take_the_root_for_its_project(server):
         "/workspace/a/node_modules",
         "/tmp/global/lib/node_modules",
     ]
+
+
+@pytest.mark.slow
+def test_a_sandboxs_pip_replaces_an_environments_package(start_server, index):
+    index.wheel("greeter", "1.0")
+    server = start_server(env=index.variables, warm=False)
+    ok(server.post("/v1/environments", {"name": "own", "pip": ["greeter"]}), 201)
+    name, wheel = build_wheel("greeter", "2.0")
+    version = "python3 -c 'import greeter; print(greeter.VERSION)'"
+    with Sandbox(server, environment="own", limits={"timeout_s": 60}) as sandbox:
+        ok(sandbox.write(name, wheel))
+        assert "greeter==1.0" in sandbox.output("pip list --format freeze").split()
+        for pip in ("pip", "python3 -m pip"):
+            sandbox.output(f"{pip} install -U --no-index --find-links . greeter")
+            assert sandbox.output(version) == "2.0\n"
+            assert sandbox.output(version.replace("-c", "-s -c")) == "1.0\n"
+            sandbox.output(f"{pip} uninstall -y greeter")
+            assert sandbox.output(version) == "1.0\n"
