@@ -200,6 +200,9 @@ static void on_frame(void *owner, const struct frame *frame)
     struct cell *cell = running_cell(context);
     if (!cell || cell->is_answered)
         return;
+    /* It cannot answer a cell that it has not read, and the next would pile up behind that. */
+    if (process_backlog(runtime_process(context->runtime), STREAM_CHANNEL) > 0)
+        return;
     stop_cell(context, cell_add_frame(cell, frame));
     if (!cell->is_answered)
         return;

@@ -75,6 +75,9 @@ static void hear_done(struct shell *shell, struct span report)
     if (!span_split(&report, ' ', &digits) || !span_to_number(digits, &code) || code < 0 ||
         code > 255 || shell->state == SHELL_IDLE)
         return;
+    /* It cannot have run a command that it has not read, and the next would pile up behind that. */
+    if (process_backlog(shell->process, STREAM_CHANNEL) > 0)
+        return;
     if (shell->state == SHELL_STARTING && shell->legacy.size > 0) {
         shell->state = SHELL_RESTORING;
         send_command(shell, buffer_span(&shell->legacy));

@@ -347,3 +347,17 @@ def test_the_server_stops_with_cells_under_way(start_server, pool):
     server.stop()
     with contextlib.suppress(OSError):
         assert running.result()["status"] == "error"
+
+
+@pytest.mark.slow
+def test_a_context_that_answers_without_reading_cannot_pile_cells_up(python):
+    python.run("""
+        import os, signal, struct, time
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        while True:
+            os.write(60, struct.pack("II", 35, 2) + b"{}")  # CONTEXT_DONE
+            time.sleep(0.01)
+    """)
+    reply = python.run("#" * (4 << 20), timeout_s=0.5)
+    assert (reply["status"], reply["state_lost"]) == ("timeout", True)
+    assert python.value("1") == 1

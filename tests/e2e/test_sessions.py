@@ -272,3 +272,10 @@ def test_session_recovers_from_using_up_the_processes(server):
         assert reply["status"] == "timeout"
         wait_until(lambda: sandbox.exec("true")["status"] == "ok", "a process can start")
         assert sandbox.output("echo $kept").endswith("1\n")
+
+
+def test_a_shell_that_answers_without_reading_cannot_pile_commands_up(sandbox):
+    sandbox.run("trap '' URG; while :; do printf 'D0 /\\0' >&61; sleep 0.01; done")
+    reply = sandbox.run(": " + "a" * (4 << 20), timeout_s=0.5)
+    assert (reply["status"], reply["shell_ended"]) == ("timeout", True)
+    assert sandbox.output("echo again") == "again\n"
