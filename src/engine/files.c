@@ -171,13 +171,17 @@ static void on_stall(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     end(context, &(struct error){ETIMEDOUT, "the sandbox does not answer; restart it"});
 }
 
-/* Adds it as an absolute path, without empty or "." parts. Only the sandbox can resolve "..". */
+/* Adds it from the root or the home, without empty or "." parts. The sandbox resolves "..". */
 static int add_path(struct buffer *out, const char *folder, struct span path, struct error *err)
 {
     size_t start = out->size;
     if (path.size == 0 || span_has_nul(path))
         return error_set(err, EINVAL, "a path must not be empty or hold NUL");
-    struct span halves[] = {span_of(span_starts_with(path, "/") ? "" : folder), path};
+    bool is_at_home = span_is(path, "~") || span_starts_with(path, "~/");
+    if (is_at_home)
+        buffer_add_text(out, "~");
+    struct span halves[] = {span_of(is_at_home || span_starts_with(path, "/") ? "" : folder),
+                            span_from(path, is_at_home)};
     for (size_t i = 0; i < COUNT(halves); i++)
         for (struct span part; span_split(&halves[i], '/', &part);)
             if (part.size > 0 && !span_is(part, ".")) {

@@ -1,7 +1,8 @@
 /*
  * A file operation is a process of kind PROCESS_FILES. Its arguments are a struct file_order and
- * two absolute paths, each NUL-terminated. Contents travel on its stdin or stdout. On its channel
- * it writes frames: any number of ENTRY or CHANGE, then DONE or FAILED.
+ * two paths, each NUL-terminated, and absolute or beginning with "~" for its user's home. Contents
+ * travel on its stdin or stdout. On its channel it writes frames: any number of ENTRY or CHANGE,
+ * then DONE or FAILED.
  *
  * The end of stdin might be a cut. So an upload counts only if the server then confirms it, by
  * writing its size to the channel as a uint64_t.

@@ -265,6 +265,7 @@ def test_another_user(sandbox):
     assert sandbox.output("whoami", session="ada") == "ada\n"
 
     assert ok(sandbox.write("/home/ada/new/a", b"a", user="ada"))["owner"] == "ada"
+    assert sandbox.read("~/new/a", user="ada") == b"a"
     assert ok(sandbox.write("/home/ada/new/a", b"by root"))["owner"] == "ada"
     assert refusal(sandbox.write("/etc/a", b"", user="ada")) == (403, "forbidden")
     ok(sandbox.write("/home/ada/secret", b"s", mode=600))

@@ -332,3 +332,12 @@ def test_watch(each_sandbox):
         sandbox.sh("rm -r top")
         assert "removed" in dict(flat)["error"]["error"]["message"]
     wait_until(lambda: sandbox.count("hutch-service") == 1, "the watches have ended")
+
+
+def test_a_tilde_is_the_home(sandbox):
+    assert ok(sandbox.write("~/a", b"a"))["path"] == "/root/a"
+    assert ok(sandbox.post("/files/move", path="~//a", to="~/./b/c"))["path"] == "/root/b/c"
+    assert ok(sandbox.get("/files/stat", path="~"))["path"] == "/root"
+    assert refusal(sandbox.write("~", b"")) == (400, "not_a_file")
+    for path in ("./~/a", "~b"):
+        assert ok(sandbox.write(path, b""))["path"] == "/workspace/" + path.removeprefix("./")

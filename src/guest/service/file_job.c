@@ -127,12 +127,29 @@ bool file_job_is_endless(struct span arguments)
     return read_order(&job, arguments) && job.order.operation == FILE_WATCH;
 }
 
+/* The result may point into `storage`. */
+static const char *expand_home(const char *path, const struct user *user, struct buffer *storage)
+{
+    if (*path != '~')
+        return path;
+    const char *home = *user->home == '/' ? user->home : *user->name ? "/" : "/root";
+    size_t size = strlen(home);
+    while (size > 0 && home[size - 1] == '/')
+        size--;
+    buffer_printf(storage, "%.*s%s", (int)size, home, size > 0 || path[1] ? path + 1 : "/");
+    return storage->data;
+}
+
 static int perform(struct file_job *job, struct span arguments, const char *user, struct error *err)
 {
     if (!read_order(job, arguments))
         return error_set(err, EPROTO, "a malformed file operation");
     if (user_find(user, &job->user, err) < 0 || user_act_as(&job->user, err) < 0)
         return error_result(err);
+    AUTO(buffer_drop) struct buffer path = {0};
+    AUTO(buffer_drop) struct buffer destination = {0};
+    job->path = expand_home(job->path, &job->user, &path);
+    job->destination = expand_home(job->destination, &job->user, &destination);
     return operations[job->order.operation](job, err);
 }
 
