@@ -235,7 +235,8 @@ function begin(request) {
  * @param {Request} request
  */
 function accept(request) {
-  if (!request.follows_signal || hasHeardInterrupt) return begin(request);
+  const isSettled = hasHeardInterrupt && !interrupts.isComing;
+  if (!request.follows_signal || isSettled) return begin(request);
   const timer = setTimeout(() => beginHeldCell?.(), LATE_SIGNAL_MS);
   beginHeldCell = () => {
     clearTimeout(timer);

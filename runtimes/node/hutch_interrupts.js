@@ -20,7 +20,9 @@ class Interrupts {
 
   /** @param {() => void} onInterrupt */
   constructor(onInterrupt) {
-    process.on("SIGINT", onInterrupt); // until the worker takes the signal over
+    // Until the worker takes the signal over. One that waited out a loop which the worker has since
+    // broken must not end the cell, or the worker's own message would hit the next.
+    process.on("SIGINT", () => this.isComing || onInterrupt());
     const options = { workerData: this.#state, env: {}, execArgv: [], stdout: true, stderr: true };
     const worker = new Worker(__filename, options);
     worker.on("error", () => {}); // the server kills a cell that cannot be stopped
