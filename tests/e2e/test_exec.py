@@ -208,8 +208,16 @@ def test_terminal(each_sandbox):
 
 
 def test_terminal_is_resized_and_takes_keys(sandbox):
-    script = "trap 'stty size' WINCH; echo ready; while :; do sleep .02; done"
-    process = sandbox.start(script, terminal=TERMINAL)
+    # Not bash, which may overlook a signal that comes while it runs a trap or a child exits.
+    program = """if True:
+        import os, signal
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+        print("ready")
+        while signal.sigwait([signal.SIGWINCH]):
+            print(*reversed(os.get_terminal_size()))
+    """
+    process = sandbox.start('exec python3 -c "$CODE"', terminal=TERMINAL, env={"CODE": program})
     with sandbox.socket(attach={"pid": int(process.split("/")[-1])}) as socket:
         socket.until(b"ready")
         ok(sandbox.post(f"{process}/resize", {"columns": 7, "rows": 5}))

@@ -107,7 +107,7 @@ static void on_created(void *context, const struct command_result *result)
     struct session_request *self = context;
     struct buffer body = {0};
     static const struct error silence = {ETIMEDOUT, "the session's shell does not answer"};
-    if (result->status != RUN_OK) {
+    if (result->failure.code || result->status == RUN_TIMEOUT) {
         box_call_refuse(&self->call,
                         box_refusal(result->failure.code ? &result->failure : &silence));
         return;
