@@ -177,6 +177,7 @@ confined_base = static_library(
   base_sources,
   'guest/protocol.c',
   'isolation/native/lockdown.c',
+  'isolation/native/namespaces.c',
   syscall_filters,
   kwargs: confined,
 )

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-#define PACKET_MAX_FDS 8
+#define PACKET_MAX_FDS 12
 
 struct packet_fds {
     int fd[PACKET_MAX_FDS];

@@ -36,6 +36,11 @@ def channels(process):
     return {name for name in process.descriptors().values() if re.match("pipe:|socket:", name)}
 
 
+def filters_expected(guest, init_status):
+    """A fork has its template's as well."""
+    return str(int(init_status["Seccomp_filters"]) + (guest.start.kind == "fork"))
+
+
 def test_sandbox_is_never_reused(guest):
     source = """
         import sys
@@ -94,7 +99,7 @@ def test_program_leads_its_own_session_and_group(guest):
 def test_every_thread_is_locked_down(guest):
     with guest.hold() as run:
         threads = [Process(int(task.name)).status for task in (run.program / "task").iterdir()]
-        filters = run.init.status["Seccomp_filters"]
+        filters = filters_expected(guest, run.init.status)
     assert {(int(each["CapPrm"], 16), each["Seccomp_filters"]) for each in threads} == {
         (0, filters)
     }
@@ -143,10 +148,11 @@ def test_init_is_closed_to_its_guest(guest):
 
 
 def test_init_is_no_more_capable_than_its_guest(guest):
-    fields = ["Uid", "Gid", "CapPrm", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp_filters"]
+    fields = ["Uid", "Gid", "CapPrm", "CapEff", "CapBnd", "NoNewPrivs"]
     with guest.hold() as run:
         init, program = run.init.status, run.program.status
     assert [init[name] for name in fields] == [program[name] for name in fields]
+    assert program["Seccomp_filters"] == filters_expected(guest, init)
 
 
 def test_guest_cannot_signal_init(guest):

@@ -84,6 +84,20 @@ TEST(dangerous_calls_get_an_errno)
     assert_int_equal(errno_of("socket", AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_TCP), EPERM);
 }
 
+TEST(a_template_may_join_namespaces_but_not_make_or_change_them)
+{
+    const char *refused[] = {"mount",   "mount_setattr", "move_mount", "open_tree",
+                             "unshare", "pivot_root",    "umount2"};
+    struct seccomp_data call = call_of("setns", 0, 0, 0);
+    assert_int_equal(verdict(template_filter, &call), 0);
+    call = call_of("clone", CLONE_NEWCGROUP | SIGCHLD, 0, 0);
+    assert_int_equal(verdict(template_filter, &call), EPERM);
+    for (size_t i = 0; i < COUNT(refused); i++) {
+        call = call_of(refused[i], 0, 0, 0);
+        assert_int_equal(verdict(template_filter, &call), EPERM);
+    }
+}
+
 TEST(high_bits_do_not_get_round_a_rule)
 {
     assert_int_equal(errno_of("ioctl", 0, 1ULL << 32 | TIOCSTI, 0), EPERM);
@@ -118,6 +132,7 @@ TEST(a_single_uid_is_spared_only_changes_of_owner)
 
 RUN_TESTS(cmocka_unit_test(a_single_uid_is_spared_only_changes_of_owner),
           cmocka_unit_test(ordinary_calls_pass), cmocka_unit_test(dangerous_calls_get_an_errno),
+          cmocka_unit_test(a_template_may_join_namespaces_but_not_make_or_change_them),
           cmocka_unit_test(high_bits_do_not_get_round_a_rule),
           cmocka_unit_test(other_abis_are_refused),
           cmocka_unit_test(soft_limits_forbid_memory_that_cannot_be_seen))

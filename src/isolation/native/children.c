@@ -12,6 +12,7 @@
 #include "isolation/native/builder.h"
 #include "isolation/native/lockdown.h"
 #include "isolation/native/mounts.h"
+#include "isolation/native/namespaces.h"
 #include "isolation/native/network.h"
 #include "isolation/native/overlay.h"
 
@@ -38,10 +39,12 @@ static int cap_user_quotas(struct error *err)
 static int order_fork(const struct sandbox_plan *plan, struct error *err)
 {
     int door[2];
-    int self = kernel_pidfd_open(getpid());
-    if (self < 0 || packet_pair(door) < 0)
+    struct packet_fds fds = {0};
+    if (namespaces_open(getpid(), &fds, err) < 0)
+        return error_result(err);
+    if (packet_pair(door) < 0)
         return error_errno(err, "prepare for the template");
-    struct packet_fds fds = {.fd = {self, door[1]}, .count = 2};
+    fds.fd[fds.count++] = door[1];
     for (size_t i = 0; i < plan->cgroup_entrances.count; i++)
         fds.fd[fds.count++] = plan->cgroup_entrances.fd[i];
     struct fork_order order = {.confinement = plan->confinement, .rehearse = plan->rehearse};
@@ -115,7 +118,8 @@ _Noreturn void become_template(const struct builder_options *options,
         _exit(EXIT_FAILURE);
     if (setsid() < 0 || unshare(CLONE_NEWNS | CLONE_NEWIPC) < 0) {
         (void)error_errno(&err, "create the template's namespaces");
-    } else if (mounts_add_scratch(options, TEMPLATE_SCRATCH_MB, &err) == 0) {
+    } else if (mounts_add_scratch(options, TEMPLATE_SCRATCH_MB, &err) == 0 &&
+               lockdown_template(&err) == 0) {
         if (chdir(GUEST_WORKSPACE) == 0)
             execve(plan->arguments[0], plan->arguments, plan->variables);
         (void)error_errno(&err, "start %s", plan->arguments[0]);

@@ -148,6 +148,14 @@ static int drop_capabilities(uint32_t kept, struct error *err)
     return 0;
 }
 
+int lockdown_template(struct error *err)
+{
+    /* The filter fixes the core limit, so a fork could not set it. */
+    if (lower_rlimit(RLIMIT_CORE, 1, err) < 0 || drop_capabilities(1U << CAP_SYS_ADMIN, err) < 0)
+        return error_result(err);
+    return load_filter(template_filter, COUNT(template_filter), err);
+}
+
 int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err)
 {
     for (size_t i = 0; i < count; i++)

@@ -13,6 +13,12 @@
 /* For the builder: no_new_privs and the allow-list that all its descendants inherit. */
 int lockdown_outer(struct error *err);
 
+/*
+ * Before a template's exec. Its packages run before any sandbox exists, so it keeps only the power
+ * to join those that it is shown: it cannot mount, make namespaces, or reach into the builder.
+ */
+int lockdown_template(struct error *err);
+
 /* Zero where Landlock is missing, or so old that it would forbid moving files between folders. */
 int lockdown_landlock_abi(void);
 

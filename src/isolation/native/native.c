@@ -27,7 +27,7 @@ static void add_repeated(struct buffer *words, const char *option, struct span v
         add_option(words, option, value.data);
 }
 
-/* A builder's templates run third-party code, so even its words are not taken on trust. */
+/* Templates cannot reach a builder's socket (see lockdown_template), but its words are checked. */
 static void on_notice(void *context, const struct notice *notice, int *fd)
 {
     struct realm *realm = context;

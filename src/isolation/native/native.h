@@ -20,6 +20,7 @@ struct realm {
     struct event *restart;
     bool was_ever_up;
     bool up;
+    unsigned dying;       /* sandboxes that are destroyed, and whose slots are not yet free */
     struct error failure; /* the builder's last words */
     struct template *templates[MAX_TEMPLATES];
 };

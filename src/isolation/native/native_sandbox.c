@@ -8,6 +8,9 @@
 #include "base/memory.h"
 #include "isolation/native/native.h"
 
+/* A template can keep its forks' sandboxes from ending, and all realms draw on the same slots. */
+#define MAX_DYING (MAX_SANDBOXES / 4)
+
 struct socket_order {
     LIST_ENTRY(socket_order) entry;
     uint32_t ticket;
@@ -35,6 +38,7 @@ static uint32_t send_about(struct sandbox *sandbox, struct order order)
     if (!sandbox->realm || sandbox->destroyed)
         return 0;
     sandbox->destroyed = order.type == ORDER_DESTROY;
+    sandbox->realm->dying += sandbox->destroyed;
     order.slot = sandbox->slot;
     order.ticket = ++sandbox->realm->isolation->last_ticket;
     link_send(sandbox->realm->builder, &order, (struct span){0}, (struct packet_fds){0});
@@ -50,6 +54,9 @@ int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
         slot++;
     if (!realm->up)
         return error_set(err, EAGAIN, "the builder is not running");
+    if (realm->dying >= MAX_DYING)
+        return error_set(err, EAGAIN, "%d of this environment's sandboxes have yet to end",
+                         MAX_DYING);
     if (slot == MAX_SANDBOXES)
         return error_set(err, EAGAIN, "all %d sandbox slots are taken", MAX_SANDBOXES);
     AUTO(fd_drop)
@@ -145,6 +152,7 @@ void native_sandbox_pause(struct sandbox *sandbox, bool paused)
 static void free_slot(struct sandbox *sandbox)
 {
     sandbox->realm->isolation->sandboxes[sandbox->slot] = NULL;
+    sandbox->realm->dying -= sandbox->destroyed;
     sandbox->realm = NULL;
     if (sandbox->released)
         free(sandbox);

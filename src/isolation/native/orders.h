@@ -88,7 +88,8 @@ struct confinement {
     int landlock_abi;
 };
 
-/* Carries init's pidfd, the door, and then a file for joining each cgroup. */
+/* Carries the sandbox's namespaces (see namespaces.h), the door, and then a file for joining each
+ * cgroup. */
 struct fork_order {
     struct confinement confinement;
     bool rehearse;

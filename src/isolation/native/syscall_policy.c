@@ -4,7 +4,8 @@
  * Loading a filter costs a JIT compilation, so there are two. The builder loads the long
  * allow-list once, and every template and sandbox inherits it. That list also admits the few
  * calls that making a sandbox needs; a short second filter, loaded in each sandbox, takes
- * those away. Both come from the tables here, so they cannot drift apart.
+ * those away. A template loads a like one, which leaves it setns. All come from the tables here,
+ * so they cannot drift apart.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -67,9 +68,12 @@ static const char guest_calls[] =
     /* the system */
     "getrandom sysinfo uname";
 
-/* For the builder and templates only. */
+/* For the builder only. */
 static const char set_up_calls[] =
-    "mount mount_setattr move_mount open_tree pivot_root sethostname setns umount2 unshare";
+    "mount mount_setattr move_mount open_tree pivot_root sethostname umount2 unshare";
+
+/* For templates too. */
+static const char joining_calls[] = "setns";
 
 /* These hold memory that no process's size shows, so they are allowed only under a cgroup. */
 static const char hidden_memory_calls[] = "memfd_create shmget shmat shmctl shmdt";
@@ -187,13 +191,14 @@ static scmp_filter_ctx outer_filter(uint32_t architecture)
     require(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "ask for a binary search");
     add_calls(filter, SCMP_ACT_ALLOW, guest_calls);
     add_calls(filter, SCMP_ACT_ALLOW, set_up_calls);
+    add_calls(filter, SCMP_ACT_ALLOW, joining_calls);
     add_calls(filter, SCMP_ACT_ALLOW, hidden_memory_calls);
     add_calls(filter, SCMP_ACT_ERRNO(EPERM), privileged_calls);
     add_sockets(filter);
     return filter;
 }
 
-static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_absent)
+static scmp_filter_ctx template_filter(uint32_t architecture)
 {
     scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, architecture);
     add_calls(filter, SCMP_ACT_ERRNO(EPERM), set_up_calls);
@@ -201,8 +206,6 @@ static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_abse
                              SCMP_A0(SCMP_CMP_EQ, AF_INET),
                              SCMP_A1(SCMP_CMP_MASKED_EQ, 0xF, SOCK_RAW)),
             "socket");
-    if (also_absent)
-        add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), also_absent);
     for (size_t i = 0; i < COUNT(refused_clone_flags); i++)
         require(seccomp_rule_add(
                     filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
@@ -223,6 +226,15 @@ static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_abse
                              SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE),
                              SCMP_A2(SCMP_CMP_NE, 0)),
             "prlimit64");
+    return filter;
+}
+
+static scmp_filter_ctx inner_filter(uint32_t architecture, const char *also_absent)
+{
+    scmp_filter_ctx filter = template_filter(architecture);
+    add_calls(filter, SCMP_ACT_ERRNO(EPERM), joining_calls);
+    if (also_absent)
+        add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), also_absent);
     return filter;
 }
 
@@ -259,6 +271,7 @@ int main(int count, char **arguments)
             "name the architecture, x86_64 or aarch64");
     printf("/* Generated from syscall_policy.c. */\n#include <linux/filter.h>\n");
     print_filter("outer_filter", outer_filter(architecture));
+    print_filter("template_filter", template_filter(architecture));
     print_filter("inner_filter", inner_filter(architecture, NULL));
     print_filter("inner_filter_for_soft_limits", inner_filter(architecture, hidden_memory_calls));
     print_filter("single_uid_filter", single_uid_filter(architecture));

@@ -17,12 +17,13 @@
 #include "base/packet.h"
 #include "guest/protocol.h"
 #include "isolation/native/lockdown.h"
+#include "isolation/native/namespaces.h"
 #include "isolation/native/template/inheritance.h"
 
 #define ORDERS_EVENT UINT64_MAX
 #define FORK_DOOR_FD TEMPLATE_ORDERS_FD
 
-enum { ORDER_PIDFD, ORDER_DOOR, ORDER_FIRST_CGROUP };
+enum { ORDER_DOOR = NAMESPACE_COUNT, ORDER_FIRST_CGROUP };
 
 struct fork_server {
     const struct fork_method *method;
@@ -55,9 +56,8 @@ static int enter_sandbox(const struct fork_order *order, const struct packet_fds
     if (lockdown_enter_cgroups(fds->fd + ORDER_FIRST_CGROUP, fds->count - ORDER_FIRST_CGROUP, err) <
         0)
         return error_result(err);
-    if (setns(fds->fd[ORDER_PIDFD], CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
-                                        CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
-        return error_errno(err, "join the sandbox's namespaces");
+    if (namespaces_join(fds->fd, err) < 0)
+        return error_result(err);
     return lockdown_become_guest(&order->confinement, err);
 }
 
@@ -157,7 +157,7 @@ static bool take_order(struct fork_server *server, bool *rehearse)
     }
 
     /* A process is born into a pid namespace; the others it can join later. */
-    pid_t pid = setns(fds.fd[ORDER_PIDFD], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
+    pid_t pid = setns(fds.fd[NAMESPACE_PID], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
     if (pid == 0) {
         settle_fork(server, &order, &fds);
         *rehearse = order.rehearse;
