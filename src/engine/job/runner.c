@@ -93,8 +93,10 @@ static void take_turn(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
         } else {
             int result = steps[job->step]->begin(job, steps[job->step]->language, &err);
             job->waiting = result == STEP_WAITING;
-            if (!job->waiting)
-                go_on(job, result, &err);
+            if (job->waiting)
+                break;
+            stop_waiting(job);
+            go_on(job, result, &err);
         }
     }
 }
