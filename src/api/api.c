@@ -194,7 +194,11 @@ static void on_headers(void *context, struct http_request *request)
 static void on_body(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
-    route_of(request)->handle(door->api, request);
+    const struct route *route = route_of(request);
+    if (door->owner_only && route->handle_for_operator)
+        route->handle_for_operator(door->api, request);
+    else
+        route->handle(door->api, request);
 }
 
 static void on_fault(void *context, struct http_request *request, enum http_fault fault)

@@ -59,6 +59,8 @@ struct route {
      */
     void (*open_body)(struct api *api, struct http_request *request);
     void (*handle)(struct api *api, struct http_request *request);
+    /* If set, it stands in for `handle` at the door that only the operator can open. */
+    void (*handle_for_operator)(struct api *api, struct http_request *request);
     /* The dialect's own error form. */
     void (*refuse)(struct http_request *request, struct refusal refusal);
 };

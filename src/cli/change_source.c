@@ -201,6 +201,7 @@ static int declare(const struct settings *settings, struct engine *engine, const
     AUTO(change_drop)
     struct change change = {.kind = CHANGE_DECLARE,
                             .name = span_copy(span_of(name)),
+                            .is_operators = true,
                             .has_archive = source.archive,
                             .archive = -1,
                             .declaration = fingerprint_of(&source)};

@@ -102,6 +102,7 @@ static int carry_out(const struct invocation *invocation, enum change_kind kind,
     struct change change = {.kind = kind,
                             .name = invocation->operand ? span_copy(span_of(invocation->operand))
                                                         : NULL,
+                            .is_operators = true,
                             .has_archive = source.archive,
                             .archive = -1};
     AUTO(string_drop) char *body = string_format("%s}", source.body.data);

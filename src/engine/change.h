@@ -19,9 +19,10 @@ enum change_kind {
 
 struct change {
     enum change_kind kind;
-    char *name;   /* NULL for the last two kinds */
-    char *image;  /* a reference to pull, or else only a label for the archive */
-    char *upload; /* the id of an uploaded archive */
+    char *name;        /* NULL for the last two kinds */
+    char *image;       /* a reference to pull, or else only a label for the archive */
+    char *upload;      /* the id of an uploaded archive */
+    bool is_operators; /* not from the network, so its registry may be one that no policy lists */
     bool has_archive;
     int archive; /* an open one, which the change owns */
     char *interpreters[LANGUAGE_COUNT];

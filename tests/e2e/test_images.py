@@ -103,7 +103,10 @@ def test_the_operators_login_pulls_and_stays_out_of_the_image(each_operator, tmp
 
 def test_the_api_takes_uploads_and_references(each_operator):
     image = on_shell(GREETING)
-    with serving(account=each_operator, warm=False) as server, FakeRegistry(image) as registry:
+    with (
+        FakeRegistry(image) as registry,
+        serving(account=each_operator, warm=False, install_network=registry.address) as server,
+    ):
         raw = {"Content-Type": "application/octet-stream"}
         upload = server.post("/v1/uploads", image.archive(), raw).json["upload"]
         made = server.post("/v1/environments", {"name": "uploaded", "upload": upload}).json
@@ -129,6 +132,15 @@ def test_the_api_takes_uploads_and_references(each_operator):
             assert refused.status == 400 and "not an image reference" in refused.body.decode()
         wait_until(lambda: not each_operator.shelf("drafts"), "the drafts are gone")
         assert each_operator.shelf("uploads") == []
+
+
+def test_only_the_operator_may_name_a_registry_outside_the_policy(operator):
+    with FakeRegistry(on_shell()) as registry, serving(account=operator, warm=False) as server:
+        refused = server.post("/v1/environments", {"name": "app", "image": registry.reference})
+        assert refused.status == 422 and "install.network" in refused.json["error"]["message"]
+        assert registry.requests == []
+        operator.env("create", "app", "--image", registry.reference)
+        assert server.output("echo here", "bash", environment="app") == "here\n"
 
 
 @pytest.mark.parametrize("workdir", ["/etc", "/not/in the/image", "/link", "/workspace/sub"])

@@ -90,11 +90,12 @@ static void on_finished(void *context)
     free(exchange);
 }
 
-static void submit(struct api *api, struct http_request *request, enum change_kind kind)
+static void submit(struct api *api, struct http_request *request, struct change blank)
 {
+    enum change_kind kind = blank.kind;
     struct span name = api_path_value(request, "name");
-    AUTO(change_drop)
-    struct change change = {.kind = kind, .name = name.data ? span_copy(name) : NULL};
+    AUTO(change_drop) struct change change = blank;
+    change.name = name.data ? span_copy(name) : NULL;
     bool wants_stream = event_stream_is_wanted(request);
     struct exchange *exchange = NEW(struct exchange);
     *exchange = (struct exchange){.request = request, .status = kind == CHANGE_CREATE ? 201 : 200};
@@ -116,27 +117,32 @@ static void submit(struct api *api, struct http_request *request, enum change_ki
 
 static void create(struct api *api, struct http_request *request)
 {
-    submit(api, request, CHANGE_CREATE);
+    submit(api, request, (struct change){.kind = CHANGE_CREATE});
+}
+
+static void create_for_operator(struct api *api, struct http_request *request)
+{
+    submit(api, request, (struct change){.kind = CHANGE_CREATE, .is_operators = true});
 }
 
 static void add_to(struct api *api, struct http_request *request)
 {
-    submit(api, request, CHANGE_ADD);
+    submit(api, request, (struct change){.kind = CHANGE_ADD});
 }
 
 static void remove_from(struct api *api, struct http_request *request)
 {
-    submit(api, request, CHANGE_REMOVE);
+    submit(api, request, (struct change){.kind = CHANGE_REMOVE});
 }
 
 static void delete (struct api *api, struct http_request *request)
 {
-    submit(api, request, CHANGE_DELETE);
+    submit(api, request, (struct change){.kind = CHANGE_DELETE});
 }
 
 static void prune(struct api *api, struct http_request *request)
 {
-    submit(api, request, CHANGE_PRUNE);
+    submit(api, request, (struct change){.kind = CHANGE_PRUNE});
 }
 
 static void describe(struct api *api, struct http_request *request)
@@ -190,6 +196,7 @@ const struct route environment_routes[] = {
      .path = "/v1/environments",
      .takes_body = true,
      .handle = create,
+     .handle_for_operator = create_for_operator,
      .refuse = native_refuse},
     {.method = "GET",
      .path = "/v1/environments/{name}",

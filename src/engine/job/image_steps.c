@@ -73,8 +73,9 @@ static int begin_unpack(struct job *job, UNUSED enum language language, struct e
         .known_layers = buffer_span(&known),
         .max_bytes = (uint64_t)job->jobs->config->install.disk_mb * MIB,
     };
-    if (order.reference && (image_reference_check(order.reference, &hosts, err) < 0 ||
-                            job_allow_hosts(job, buffer_span(&hosts), err) < 0))
+    if (order.reference &&
+        (image_reference_check(order.reference, &hosts, err) < 0 ||
+         job_allow_hosts(job, change->is_operators ? buffer_span(&hosts) : span_of(""), err) < 0))
         return error_result(err);
     struct run_request request = {0};
     image_write_request(job->jobs->logins, &order, &request);
