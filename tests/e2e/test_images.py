@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import stat
+import struct
 import subprocess
 
 import pytest
@@ -23,6 +24,7 @@ from images import (
     symlink,
     tar,
 )
+from indexes import Index
 from operators import KINDS, Operator
 from registries import LOGIN_BASE64, DockerRegistry, FakeRegistry
 
@@ -141,6 +143,21 @@ def test_only_the_operator_may_name_a_registry_outside_the_policy(operator):
         assert registry.requests == []
         operator.env("create", "app", "--image", registry.reference)
         assert server.output("echo here", "bash", environment="app") == "here\n"
+
+
+def test_an_installer_cannot_spoil_the_record(operator):
+    """The version is as deep as a run's result may be, and the record would hold it deeper."""
+    report = b'{"requested": ["a"], "installed": {"a": ' + b"[" * 126 + b"]" * 126 + b"}}"
+    layer = tar(
+        file("forged", struct.pack("II", 1, len(report)) + report),
+        file("opt/node", "#!/bin/bash\ncat /forged >&60\n", 0o755),
+    )
+    image = operator.save(on_shell(layer).archive())
+    with Index() as index:
+        words = ["app", "--image", image, "--node", "/opt/node", "--npm", "a"]
+        refused = operator.hutch("env", "create", *words, env=index.variables)
+    assert refused.returncode == 1 and "npm gave no account" in refused.stderr
+    assert_store_is_empty(operator)
 
 
 @pytest.mark.parametrize("workdir", ["/etc", "/not/in the/image", "/link", "/workspace/sub"])

@@ -75,6 +75,15 @@ static int begin_install(struct job *job, enum language language, struct error *
     return job_run(job, &environment, &request, err);
 }
 
+/* The report comes from a guest, and what is nested deeply would spoil the record. */
+static bool is_table_of_versions(struct span object)
+{
+    bool is_table = json_type_of(object) == JSON_IS_OBJECT;
+    for (struct span name, version; is_table && json_next_member(&object, &name, &version);)
+        is_table = json_type_of(version) == JSON_IS_STRING || json_type_of(version) == JSON_IS_NULL;
+    return is_table;
+}
+
 static int end_install(struct job *job, enum language language, const struct run_result *result,
                        struct error *err)
 {
@@ -87,7 +96,7 @@ static int end_install(struct job *job, enum language language, const struct run
     buffer_drop(&packages->installed);
     string_drop(&packages->folder);
     string_drop(&packages->interpreter);
-    if (json_type_of(installed) != JSON_IS_OBJECT ||
+    if (!is_table_of_versions(installed) ||
         !json_read_entries(json_get(report, "requested"), &packages->requested) ||
         (job->change.kind == CHANGE_DECLARE &&
          !json_read_entries(json_get(report, "added"), &packages->declared)))
