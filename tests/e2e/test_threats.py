@@ -88,7 +88,8 @@ def test_no_descriptor_leaks_in(guest):
 
 def test_hutchs_programs_cannot_be_overwritten(guest):
     outcomes = guest.evaluate(
-        "[attempt(open, '/.hutch/' + name, 'ab') for name in os.listdir('/.hutch')]"
+        "[attempt(open, folder + '/' + name, 'ab')"
+        " for folder, _, names in os.walk('/.hutch') for name in names]"
         " + [attempt(open, '/proc/1/exe', 'ab')]"
     )
     assert set(outcomes) <= {"EROFS", "EACCES", "ETXTBSY"}
