@@ -109,7 +109,10 @@ def test_a_fork_is_as_confined_as_a_command(each_server, language):
         context = notebook.context(language=language)
         pid = context.value("import os; os.getpid()" if language == "python" else "process.pid")
         status = notebook.sh(f"cat /proc/{pid}/status")
-        assert confinement(status) == confinement(notebook.sh("cat /proc/self/status"))
+        expected = confinement(notebook.sh("cat /proc/self/status"))
+        # A fork has its template's filter as well.
+        expected["Seccomp_filters"] = f"\t{int(expected['Seccomp_filters']) + 1}"
+        assert confinement(status) == expected
         assert "\nPPid:\t1\n" in status and f"\nNSsid:\t{pid}\n" in status
         inside = (
             f"import subprocess; subprocess.getoutput({script!r})"

@@ -18,6 +18,7 @@
 #include "isolation/native/builder.h"
 #include "isolation/native/census.h"
 #include "isolation/native/lockdown.h"
+#include "isolation/native/namespaces.h"
 #include "isolation/native/network.h"
 #include "isolation/native/storage.h"
 
@@ -209,13 +210,15 @@ static void fork_late(struct builder *builder, const struct delivery *delivery)
     const struct order *order = &delivery->message.order;
     const struct slot *slot = &builder->slots[order->slot];
     AUTO(packet_fds_drop) struct packet_fds entrances = {0};
-    AUTO(fd_drop) int init = slot->init > 0 ? kernel_pidfd_open(slot->init) : -1;
+    AUTO(packet_fds_drop) struct packet_fds namespaces = {0};
     struct error err;
-    if (init < 0 || delivery->fds.count != 1 || order->template_slot >= MAX_TEMPLATES ||
+    if (slot->init <= 0 || delivery->fds.count != 1 || order->template_slot >= MAX_TEMPLATES ||
         delivery->command_size == 0 || delivery->command_size >= DOOR_NAME_SIZE ||
+        namespaces_open(slot->init, &namespaces, &err) < 0 ||
         cgroup_open_entrances(&builder->brief.cgroups, slot->cgroup, &entrances, &err) < 0)
         return;
-    struct packet_fds fds = {.fd = {init, delivery->fds.fd[0]}, .count = 2};
+    struct packet_fds fds = namespaces;
+    fds.fd[fds.count++] = delivery->fds.fd[0];
     for (size_t i = 0; i < entrances.count; i++)
         fds.fd[fds.count++] = entrances.fd[i];
     struct fork_order wanted = {.confinement = confinement_of(builder, slot)};
