@@ -17,12 +17,13 @@
 #include "base/packet.h"
 #include "guest/protocol.h"
 #include "isolation/native/lockdown.h"
+#include "isolation/native/namespaces.h"
 #include "isolation/native/template/inheritance.h"
 
 #define ORDERS_EVENT UINT64_MAX
 #define FORK_DOOR_FD TEMPLATE_ORDERS_FD
 
-enum { ORDER_PIDFD, ORDER_DOOR, ORDER_FIRST_CGROUP };
+enum { ORDER_DOOR = NAMESPACE_COUNT, ORDER_FIRST_CGROUP };
 
 struct fork_server {
     const struct fork_method *method;
@@ -55,10 +56,10 @@ static int enter_sandbox(const struct fork_order *order, const struct packet_fds
     if (lockdown_enter_cgroups(fds->fd + ORDER_FIRST_CGROUP, fds->count - ORDER_FIRST_CGROUP, err) <
         0)
         return error_result(err);
-    int for_children = order->late_door[0] ? CLONE_NEWPID : 0;
-    if (setns(fds->fd[ORDER_PIDFD], CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
-                                        CLONE_NEWUTS | CLONE_NEWCGROUP | for_children) < 0)
-        return error_errno(err, "join the sandbox's namespaces");
+    if (namespaces_join(fds->fd, err) < 0)
+        return error_result(err);
+    if (order->late_door[0] && setns(fds->fd[NAMESPACE_PID], CLONE_NEWPID) < 0)
+        return error_errno(err, "join the sandbox's pid namespace");
     return lockdown_become_guest(&order->confinement, err);
 }
 
@@ -212,7 +213,7 @@ static bool take_order(struct fork_server *server, bool *rehearse)
     /* A process is born into a pid namespace; the others it can join later. */
     bool is_late = order.late_door[0];
     pid_t pid =
-        !is_late && setns(fds.fd[ORDER_PIDFD], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
+        !is_late && setns(fds.fd[NAMESPACE_PID], CLONE_NEWPID) < 0 ? -1 : server->method->fork();
     if (pid == 0) {
         (is_late ? settle_late_fork : settle_fork)(server, &order, &fds);
         *rehearse = order.rehearse;
