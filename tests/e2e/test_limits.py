@@ -268,8 +268,10 @@ def test_cgroups_are_beneath_the_starting_one_and_removed(cgroup_server, name):
     moved = {hierarchy: path for hierarchy, path in guests.items() if path != own[hierarchy]}
     assert moved
     for hierarchy, path in moved.items():
-        assert re.fullmatch(re.escape(own[hierarchy].rstrip("/")) + r"/hutch-\w{12}/realm-\d+/\d+", path)
-    leaves = [home.joinpath(*path.split('/')[-2:]) for home in homes]
+        assert re.fullmatch(
+            re.escape(own[hierarchy].rstrip("/")) + r"/hutch-\w{12}/realm-\d+/\d+", path
+        )
+    leaves = [home.joinpath(*path.split("/")[-2:]) for home in homes]
     wait_until(lambda: not any(leaf.exists() for leaf in leaves), "the run's cgroups are gone")
 
 
