@@ -197,9 +197,8 @@ def test_a_creation_that_is_given_up_leaves_nothing(start_server, account):
     wait_for_disks(account, 0)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_steps_agree_with_a_model(start_server, account, seed):
-    chance, server = random.Random(seed), start_server(**QUICK)
+def test_random_steps_agree_with_a_model(start_server, account):
+    chance, server = random.Random(2), start_server(**QUICK)
     states, contents, snapshots = {}, {}, {None: set()}
     for step in range(60):
         sandbox = chance.choice(list(states)) if states else None

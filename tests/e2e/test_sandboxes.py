@@ -77,6 +77,7 @@ def test_every_field_takes_effect(each_server):
         ({"snapshot": 1}, 400, "snapshot: must be"),
         ({"network": "public"}, 400, "setting network"),
         ({"mounts": [{"name": "etc"}]}, 400, "sandboxes.mounts"),
+        ({"files": files({"a/b": "", "a": ""})}, 400, "files"),
         ({"files": files({"../a": ""})}, 400, "path"),
         ({"files": files({"a": bytes(3 << 20)}), "limits": {"disk_mb": 1}}, 400, "disk_mb"),
     ],

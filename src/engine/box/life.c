@@ -134,10 +134,9 @@ static void come_up(struct box *box)
 static void on_lost(void *context, const char *why)
 {
     struct box *box = context;
+    box->first_files_failed = box->first_files_check;
     if (box->phase == PHASE_PREPARING)
-        fail_to_start(box, span_of(box->first_files_check
-                                       ? "its files do not fit, or collide with a folder"
-                                       : why));
+        fail_to_start(box, span_of(why));
     else
         box_interrupt(box,
                       box->usage.out_of_memory && !box->usage.memory_kills

@@ -77,6 +77,7 @@ struct box {
     struct listing listing;
     struct buffer first_files; /* as frames, until they have been sent */
     struct file_task *first_files_check;
+    bool first_files_failed;
     struct buffer variables; /* the environment's, then its own */
     struct service *service;
     struct commands *commands;

@@ -77,6 +77,10 @@ void box_finish_tasks(struct box *box, const struct error *failure)
             task->failure = *failure;
         else if (task->expected == BOX_STATE_COUNT || task->expected == state)
             box_describe(&task->json, box);
+        else if (box->first_files_failed)
+            (void)error_set(&task->failure, EINVAL,
+                            "files: they cannot be written; keep them within limits.disk_mb, and "
+                            "give none the path of a folder");
         else if (box->stopped_unasked)
             (void)error_set(&task->failure, EHOSTUNREACH, "%s", box->terms.interruption);
         else
