@@ -14,6 +14,7 @@
 #include "isolation/native/mounts.h"
 #include "isolation/native/network.h"
 #include "isolation/native/overlay.h"
+#include "isolation/native/storage.h"
 
 #define TEMPLATE_SCRATCH_MB 256
 
@@ -63,12 +64,14 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
     if (cap_user_quotas(err) < 0 || network_raise_loopback(err) < 0 ||
         lockdown_become_guest(&plan->confinement, err) < 0)
         return error_result(err);
-    if (plan->confinement.as_root)
-        return overlay_enter(options,
-                             (struct overlay_plan){.shape = plan->confinement.shape,
-                                                   .storage = plan->storage,
-                                                   .throw_away = plan->throw_away},
-                             err);
+    if (plan->confinement.as_root) {
+        struct overlay_plan overlay = {.shape = plan->confinement.shape,
+                                       .storage = plan->storage,
+                                       .throw_away = plan->throw_away};
+        if (overlay_enter(options, overlay, err) < 0)
+            return error_result(err);
+        return plan->storage < 0 ? 0 : storage_await_limit(plan->storage, err);
+    }
     if (mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
         return error_result(err);
     return mounts_add_kernel_views(err);

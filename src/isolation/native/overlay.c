@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/fd.h"
 #include "base/kernel.h"
@@ -66,6 +67,12 @@ static int mount_layers(const struct builder_options *options, struct overlay_pl
     if (mount("root", NEW_ROOT, "overlay", MS_NOSUID | MS_NODEV, settings.data) < 0)
         return error_errno(err, "mount the sandbox's own layer with overlayfs%s",
                            plan.storage < 0 ? "" : ", which needs the data folder on a local disk");
+    /* What overlayfs does, without failing, when it cannot make its working folder. */
+    struct statvfs mounted;
+    if (statvfs(NEW_ROOT, &mounted) == 0 && mounted.f_flag & ST_RDONLY)
+        return error_set(err, EROFS,
+                         "the sandbox's own layer cannot be written; free some space on the data "
+                         "folder's disk");
     return 0;
 }
 

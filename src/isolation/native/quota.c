@@ -10,8 +10,9 @@
 #include "base/fd.h"
 #include "base/kernel.h"
 
-/* Far above the ids that administrators give out. The folder's inode number does the rest. */
+/* Far above the ids that administrators give out. */
 #define PROJECT_BASE 0x40000000U
+#define MAX_PROJECT_TRIES 4096
 
 static int control(int folder, unsigned command, unsigned project, void *data)
 {
@@ -26,6 +27,26 @@ bool quota_is_enforced(int folder)
            (control(folder, Q_XGETQUOTA, 0, &(struct fs_disk_quota){0}) == 0 || errno == ENOENT);
 }
 
+/*
+ * Goes by the inode number, so that the quota records of deleted disks are used again. On a large
+ * XFS, folders made together have numbers that differ only in their high bits, so those are mixed
+ * in. Returns zero with errno.
+ */
+static uint32_t find_unused_project(int folder, uint64_t inode)
+{
+    uint64_t first = inode + inode / PROJECT_BASE * 1000003;
+    for (uint64_t number = first; number < first + MAX_PROJECT_TRIES; number++) {
+        uint32_t project = PROJECT_BASE | (uint32_t)(number % PROJECT_BASE);
+        struct fs_disk_quota usage = {0};
+        if (control(folder, Q_XGETQUOTA, project, &usage) < 0 && errno != ENOENT)
+            return 0;
+        if (usage.d_icount == 0)
+            return project;
+    }
+    errno = EUSERS;
+    return 0;
+}
+
 int quota_apply(int folder, unsigned size_mb, struct error *err)
 {
     AUTO(fd_drop) int opened = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -35,14 +56,17 @@ int quota_apply(int folder, unsigned size_mb, struct error *err)
         ioctl(opened, FS_IOC_FSGETXATTR, &attributes) < 0)
         return error_errno(err, "read the disk's project");
     if (attributes.fsx_projid < PROJECT_BASE)
-        attributes.fsx_projid = PROJECT_BASE | (uint32_t)(status.st_ino % PROJECT_BASE);
+        attributes.fsx_projid = find_unused_project(opened, status.st_ino);
+    if (attributes.fsx_projid == 0)
+        return error_errno(err, "find an unused project for the disk");
     attributes.fsx_xflags |= FS_XFLAG_PROJINHERIT;
-    struct fs_disk_quota limits = {.d_version = FS_DQUOT_VERSION,
-                                   .d_flags = FS_PROJ_QUOTA,
-                                   .d_id = attributes.fsx_projid,
-                                   .d_fieldmask = FS_DQ_BHARD | FS_DQ_IHARD,
-                                   .d_blk_hardlimit = (uint64_t)size_mb * MIB / 512,
-                                   .d_ino_hardlimit = 1024 + (uint64_t)size_mb * 256};
+    struct fs_disk_quota limits = {
+        .d_version = FS_DQUOT_VERSION,
+        .d_flags = FS_PROJ_QUOTA,
+        .d_id = attributes.fsx_projid,
+        .d_fieldmask = FS_DQ_BHARD | FS_DQ_IHARD,
+        .d_blk_hardlimit = (uint64_t)size_mb * MIB / 512,
+        .d_ino_hardlimit = size_mb == QUOTA_UNLIMITED ? 0 : 1024 + (uint64_t)size_mb * 256};
     if (control(opened, Q_XSETQLIM, attributes.fsx_projid, &limits) < 0 ||
         ioctl(opened, FS_IOC_FSSETXATTR, &attributes) < 0)
         return error_errno(err, "limit the disk with a project quota");

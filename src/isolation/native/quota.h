@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#define QUOTA_UNLIMITED 0
+
 /* Both take a descriptor of any kind for a folder. */
 bool quota_is_enforced(int folder);
 /* Makes the folder a project of its own. Only what is created in it afterwards is counted. */

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -51,13 +53,13 @@ static int add_part(struct gathering *gathering, int folder, enum mount_access a
 }
 
 static int add_disk(struct gathering *gathering, const struct host_ids *ids, const char *path,
-                    unsigned quota_mb, struct error *err)
+                    struct error *err)
 {
     AUTO(fd_drop) int disk = builder_options_open_in_store(gathering->keeper, path);
     if (disk < 0 || host_ids_give_to_root_guest(ids, disk) < 0 ||
         add_part(gathering, disk, MOUNT_WRITABLE, string_format(STORAGE_DISK)) < 0)
         return error_errno(err, "open the sandbox's disk");
-    return quota_mb > 0 ? quota_apply(disk, quota_mb, err) : 0;
+    return 0;
 }
 
 /* The host will run what these hold. The folder itself is a mount so that it cannot be replaced. */
@@ -104,9 +106,9 @@ static int add_mount(struct gathering *gathering, const char *wanted, unsigned i
 }
 
 static int open_parts(struct gathering *gathering, const struct host_ids *ids, char **words,
-                      unsigned quota_mb, struct error *err)
+                      struct error *err)
 {
-    if (add_disk(gathering, ids, builder_options_first(words, OPTION_DISK), quota_mb, err) < 0)
+    if (add_disk(gathering, ids, builder_options_first(words, OPTION_DISK), err) < 0)
         return error_result(err);
     char **cursor = words;
     unsigned index = 0;
@@ -141,6 +143,50 @@ static int gather(const struct gathering *gathering, struct error *err)
     return tree < 0 ? error_errno(err, "detach the sandbox's folders") : tree;
 }
 
+static void answer(int socket, const struct error *err, int tree)
+{
+    (void)packet_send(socket, err, sizeof *err,
+                      &(struct packet_fds){.fd = {tree}, .count = tree >= 0});
+}
+
+static void send_tree(const struct builder_options *keeper, const struct host_ids *ids,
+                      char **words, int socket)
+{
+    struct error err = {0};
+    struct gathering gathering = {.keeper = keeper};
+    bool opened =
+        enter_own_namespace(ids, &err) == 0 && open_parts(&gathering, ids, words, &err) == 0;
+    answer(socket, &err, opened ? gather(&gathering, &err) : -1);
+}
+
+/*
+ * Mounting overlayfs creates files, so a full disk could never be started again, even to be
+ * emptied. The limit is therefore off until the mount is made, which is before any guest runs.
+ */
+static int send_tree_under_quota(const struct builder_options *keeper, const struct host_ids *ids,
+                                 char **words, unsigned quota_mb, int socket, struct error *err)
+{
+    AUTO(fd_drop)
+    int disk = builder_options_open_in_store(keeper, builder_options_first(words, OPTION_DISK));
+    if (disk < 0)
+        return error_errno(err, "open the sandbox's disk");
+    if (quota_apply(disk, QUOTA_UNLIMITED, err) < 0)
+        return error_result(err);
+    /* Gathering gives up the right to set quotas. */
+    pid_t gatherer = fork();
+    if (gatherer < 0)
+        return error_errno(err, "start a process");
+    if (gatherer == 0) {
+        send_tree(keeper, ids, words, socket);
+        _exit(EXIT_SUCCESS);
+    }
+    int status = -1;
+    if (TEMP_FAILURE_RETRY(waitpid(gatherer, &status, 0)) < 0 || status != 0)
+        return error_set(err, ESRCH, "the process that gathers the sandbox's folders died");
+    (void)TEMP_FAILURE_RETRY(read(socket, &(char){0}, 1));
+    return quota_apply(disk, quota_mb, err);
+}
+
 void storage_fetch(const struct builder_options *keeper, const struct host_ids *ids, char **words,
                    unsigned quota_mb, int socket)
 {
@@ -148,14 +194,13 @@ void storage_fetch(const struct builder_options *keeper, const struct host_ids *
     pid_t pid = fork();
     if (pid > 0)
         return;
-    struct gathering gathering = {.keeper = keeper};
-    int tree = pid < 0 ? error_errno(&err, "start a process")
-               : enter_own_namespace(ids, &err) < 0 ||
-                       open_parts(&gathering, ids, words, quota_mb, &err) < 0
-                   ? -1
-                   : gather(&gathering, &err);
-    (void)packet_send(socket, &err, sizeof err,
-                      &(struct packet_fds){.fd = {tree}, .count = tree >= 0});
+    if (pid < 0)
+        (void)error_errno(&err, "start a process");
+    else if (quota_mb == 0)
+        send_tree(keeper, ids, words, socket);
+    else
+        (void)send_tree_under_quota(keeper, ids, words, quota_mb, socket, &err);
+    answer(socket, &err, -1);
     if (pid == 0)
         _exit(EXIT_SUCCESS);
 }
@@ -166,4 +211,12 @@ int storage_receive(int socket, struct error *err)
     if (packet_receive(socket, err, sizeof *err, &fds) != sizeof *err)
         return error_set(err, ESRCH, "the keeper did not send the sandbox's disk");
     return fds.count == 1 ? fds.fd[0] : error_result(err);
+}
+
+int storage_await_limit(int socket, struct error *err)
+{
+    if (shutdown(socket, SHUT_WR) < 0 ||
+        packet_receive(socket, err, sizeof *err, NULL) != sizeof *err)
+        return error_set(err, ESRCH, "the keeper did not limit the sandbox's disk");
+    return err->code != 0 ? error_result(err) : 0;
 }

@@ -14,12 +14,14 @@
 #define STORAGE_MOUNT "m%u"
 #define STORAGE_TARGETS "targets" /* where each mount goes, NUL-terminated */
 
-/* The keeper's side. Its child answers on the socket, and exits. */
+/* The keeper's side. Its child answers twice on the socket, and exits. */
 void storage_fetch(const struct builder_options *keeper, const struct host_ids *ids, char **words,
                    unsigned quota_mb, int socket);
 
 /* The other side. Waits for the answer, and returns the tree. */
 int storage_receive(int socket, struct error *err);
+/* Says that the tree is mounted, and waits for its quota, if any. No guest may run before that. */
+int storage_await_limit(int socket, struct error *err);
 
 /* For a child of the builder: adds up the disk that comes on one socket, and answers on the other.
  */
