@@ -1,7 +1,9 @@
 #include "cli/diagnosis.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -76,4 +78,85 @@ void diagnose_cgroups(const char *root, struct buffer *fix)
                       "Delegate=yes hutch serve\n"
                       "In a unit file, set Delegate=yes.",
                       geteuid() == 0 ? "" : "--user ");
+}
+
+void diagnose_overlay(const char *root, const char *failure, struct buffer *fix)
+{
+    buffer_add_text(
+        fix, "Images, installs and long-lived sandboxes need overlayfs in a user namespace. ");
+    if (span_contains(span_of(failure), "No such device"))
+        buffer_add_text(fix, "Load it:\n  sudo modprobe overlay\n"
+                             "  echo overlay | sudo tee /etc/modules-load.d/overlay.conf");
+    else if (in_container(root))
+        buffer_add_text(fix, "With Docker, add:\n  --security-opt seccomp=unconfined "
+                             "--security-opt apparmor=unconfined");
+    else
+        buffer_add_text(
+            fix,
+            "Use Linux 5.15 or newer,\nand let Hutch mount it in any SELinux or AppArmor policy.");
+}
+
+/* The end of the highest range in a file like /etc/subuid, or `least` if that is higher. */
+static unsigned long end_of_ranges(const char *root, const char *file, unsigned long least)
+{
+    AUTO(string_drop) char *path = string_format("%s%s", root, file);
+    AUTO(buffer_drop) struct buffer text = {0};
+    (void)file_read(AT_FDCWD, path, 16 * MIB, &text, &(struct error){0});
+    struct span lines = buffer_span(&text);
+    for (struct span line, name, first; span_split(&lines, '\n', &line);) {
+        if (!span_split(&line, ':', &name) || !span_split(&line, ':', &first) || line.size == 0)
+            continue;
+        unsigned long end = strtoul(first.data, NULL, 10) + strtoul(line.data, NULL, 10);
+        least = end > least ? end : least;
+    }
+    return least;
+}
+
+void diagnose_uids(const char *root, uid_t uid, const char *user, struct buffer *fix)
+{
+    if (uid == 0) {
+        buffer_add_text(fix,
+                        "This user namespace has too few uids to spare. Start Hutch outside it, or "
+                        "in a container that\nshares the host's, as with Docker's --userns=host.");
+        return;
+    }
+    if (!user) {
+        buffer_printf(fix,
+                      "Subordinate uids need an account, and uid %u has none. Run:\n"
+                      "  sudo useradd --uid %u hutch\n",
+                      uid, uid);
+    }
+    if (!exists(root, "/usr/bin/newuidmap") || !exists(root, "/usr/bin/newgidmap"))
+        buffer_add_text(fix,
+                        "Install newuidmap and newgidmap (on Fedora they are in shadow-utils):\n"
+                        "  sudo apt-get install uidmap\n");
+    unsigned long first =
+        end_of_ranges(root, "/etc/subgid", end_of_ranges(root, "/etc/subuid", 100000));
+    buffer_printf(fix,
+                  "Unless /etc/subuid and /etc/subgid each grant the account 65536 ids, run:\n"
+                  "  sudo usermod --add-subuids %lu-%lu --add-subgids %lu-%lu %s\n"
+                  "In a systemd unit, leave out NoNewPrivileges.",
+                  first, first + 65535, first, first + 65535, user ?: "hutch");
+}
+
+void diagnose_data_folder(const char *path, struct buffer *fix)
+{
+    static const struct {
+        unsigned long magic;
+        const char *name;
+    } unfit[] = {{OVERLAYFS_SUPER_MAGIC, "overlayfs"},
+                 {NFS_SUPER_MAGIC, "NFS"},
+                 {V9FS_MAGIC, "9p"},
+                 {RAMFS_MAGIC, "ramfs"},
+                 {TMPFS_MAGIC, "tmpfs"}};
+    struct statfs disk = {0};
+    (void)statfs(path, &disk);
+    for (size_t i = 0; i < COUNT(unfit); i++)
+        if ((unsigned long)disk.f_type == unfit[i].magic)
+            buffer_printf(fix, "It is on %s. ", unfit[i].name);
+    buffer_add_text(
+        fix, "Name a folder on a local ext4, XFS or Btrfs disk that has room, with --data-dir.");
+    if (disk.f_type == OVERLAYFS_SUPER_MAGIC)
+        buffer_add_text(fix, "\nIn a container, that takes a volume. With Docker, add:\n"
+                             "  -v hutch:/data -e HUTCH_DATA_DIR=/data");
 }

@@ -12,6 +12,7 @@
 #include "engine/disks.h"
 #include "engine/jobs.h"
 #include "engine/ledger.h"
+#include "engine/tools.h"
 #include "engine/upload.h"
 #include "net/gateway.h"
 
@@ -255,6 +256,15 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
                   struct run **out, struct error *err)
 {
     return queue_submit(&engine->queue, request, events, out, err);
+}
+
+int engine_submit_as_root(struct engine *engine, struct run_request *request,
+                          struct run_events events, struct run **out, struct error *err)
+{
+    struct environment system = tool_environment(&engine->environments.sources, "");
+    buffer_drop(&system.writable_folders);
+    *out = tool_run(&engine->queue, &system, request, events, err);
+    return *out ? 0 : error_result(err);
 }
 
 struct boxes *engine_boxes(const struct engine *engine)

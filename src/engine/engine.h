@@ -40,6 +40,7 @@ struct engine_config {
         double max_ttl_s;
         unsigned max_count;
         const char *mounts; /* with commas between; see isolation/host_mount.h */
+        bool quiet;         /* their interruptions are not logged, since the caller prints them */
     } sandboxes;
 };
 
@@ -71,6 +72,9 @@ struct run_events {
  */
 int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
                   struct run **out, struct error *err);
+/* The same, but the guest is root on the host's system, with a writable layer in memory. */
+int engine_submit_as_root(struct engine *engine, struct run_request *request,
+                          struct run_events events, struct run **out, struct error *err);
 /* NULL until the run has its sandbox. */
 const char *run_id_of(const struct run *run);
 /* Complete once `done` has been called. */

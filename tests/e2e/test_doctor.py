@@ -3,11 +3,16 @@
 import os
 import re
 
+import pytest
+
 from harness import guest_node
+from operators import KINDS, Operator
+from sandboxes import Sandbox
 
 LAYERS = [
     *("namespaces", "file system", "network", "privileges", "seccomp"),
     *("time limit", "memory limit", "process limit", "disk limit", "python", "javascript"),
+    *("gateway", "root's layer", "data folder"),
 ]
 NO_USER_NAMESPACES = "echo 0 >/proc/sys/user/max_user_namespaces"
 
@@ -37,6 +42,50 @@ def test_every_layer_works(each_server, mode):
     assert (verdict, "fix:" in text) == (
         ("warning", True) if status["enforcement"] == "soft" else ("ok", False)
     )
+
+
+def test_a_running_server_is_left_alone(start_server):
+    server = start_server(warm=False)
+    with Sandbox(server) as sandbox:
+        sandbox.output("word=kept; echo $word >file")
+        before = sorted(os.listdir(server.account.data_dir))
+        found = findings(server.account.hutch("doctor"))
+        assert sorted(os.listdir(server.account.data_dir)) == before
+        assert sandbox.output("echo $word; cat file").split() == ["kept", "kept"]
+        is_polled = sandbox.get("").json["usage"]["disk_enforcement"] == "soft"
+    verdict, text = found["sandbox disks"]
+    assert (verdict, "prjquota" in text) == (("warning", True) if is_polled else ("ok", False))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_uids_are_counted_and_nothing_is_left(kind, request):
+    operator = Operator(kind)
+    request.addfinalizer(operator.remove)
+    before = sorted(os.listdir(operator.home))
+    done = operator.hutch("doctor")
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert sorted(os.listdir(operator.home)) == before
+    verdict, text = findings(done)["uids"]
+    assert verdict == ("ok" if operator.many_uids else "warning")
+    assert ("has 65536" if operator.many_uids else "usermod --add-subuids") in text
+
+
+@pytest.mark.parametrize(
+    "mount, advice",
+    [
+        ("-t overlay -o userxattr,lowerdir=a,upperdir=b,workdir=c", "It is on overlayfs"),
+        ("-t ramfs", "--data-dir"),
+        ("-t tmpfs -o ro", "Name a folder of your own"),
+    ],
+)
+def test_data_folder_that_cannot_hold_disks(ordinary_account, mount, advice):
+    wrapper = after(f"mkdir a b c data; mount {mount} none data")
+    done = ordinary_account.hutch("doctor", "--data-dir", "data/new", wrapper=wrapper)
+    found = findings(done)
+    verdict, text = found["data folder"]
+    assert (done.returncode, found["root's layer"][0], verdict) == (1, "ok", "FAILED")
+    assert advice in text
+    assert "tidying" not in found
 
 
 def test_forbidden_user_namespaces(ordinary_account):

@@ -45,4 +45,25 @@ TEST(each_kind_of_host_gets_its_own_fix)
     assert_fix("/sys/fs/cgroup/cgroup.controllers", "cpu memory pids\n", "chroot", "Delegate=yes");
 }
 
-RUN_TESTS(cmocka_unit_test(each_kind_of_host_gets_its_own_fix))
+TEST(the_subordinate_uids_that_are_advised_belong_to_nobody_else)
+{
+    char root[] = "/tmp/hutch-host-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    AUTO(string_drop) char *etc = string_format("%s/etc/", root);
+    struct error err;
+    assert_int_equal(file_make_parents(AT_FDCWD, etc, 0700, &err), 0);
+    AUTO(fd_drop) int folder = open(etc, O_RDONLY | O_CLOEXEC);
+    assert_int_equal(
+        file_replace(folder, "subuid", span_of("a:300000:65536\r\nb:100000:9\n#\n"), 0600, &err),
+        0);
+
+    AUTO(buffer_drop) struct buffer fix = {0};
+    diagnose_uids(root, 1000, "ann", &fix);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+    assert_mentions(buffer_text(&fix), "apt-get install uidmap");
+    assert_mentions(buffer_text(&fix),
+                    "--add-subuids 365536-431071 --add-subgids 365536-431071 ann");
+}
+
+RUN_TESTS(cmocka_unit_test(each_kind_of_host_gets_its_own_fix),
+          cmocka_unit_test(the_subordinate_uids_that_are_advised_belong_to_nobody_else))

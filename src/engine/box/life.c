@@ -64,8 +64,9 @@ void box_interrupt(struct box *box, const char *why, bool start_again)
         box->terms.wanted = BOX_STOPPED;
         box->stopped_unasked = true;
     }
-    log_warning("the sandbox %s is %s: %s", box_id(box),
-                box->stopped_unasked ? "stopped" : "starting again", why);
+    if (!box->boxes->queue->config->sandboxes.quiet)
+        log_warning("the sandbox %s is %s: %s", box_id(box),
+                    box->stopped_unasked ? "stopped" : "starting again", why);
     box_note_interruption(box, why);
     box_store(box);
     box_wake(box);

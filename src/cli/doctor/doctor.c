@@ -1,4 +1,5 @@
 /* Tries each layer in real sandboxes, and says how to mend what does not work. */
+#include <event2/event.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
@@ -7,17 +8,10 @@
 #include "base/memory.h"
 #include "cli/command.h"
 #include "cli/diagnosis.h"
-#include "cli/local.h"
+#include "cli/doctor/doctor.h"
 
-enum verdict { WORKS, WEAKER, FAILS };
-
-struct doctor {
-    struct local_engine local;
-    bool failed;
-};
-
-static void report(struct doctor *doctor, enum verdict verdict, const char *subject,
-                   const char *finding, const char *fix)
+void report(struct doctor *doctor, enum verdict verdict, const char *subject, const char *finding,
+            const char *fix)
 {
     static const char *const labels[] = {"ok", "warning", "FAILED"};
     printf("%-8s %-16s %s\n", labels[verdict], subject, finding);
@@ -27,6 +21,41 @@ static void report(struct doctor *doctor, enum verdict verdict, const char *subj
         printf("%13s %.*s\n", label, (int)line.size, line.data);
     (void)fflush(stdout);
     doctor->failed |= verdict == FAILS;
+}
+
+static void on_done(void *finished)
+{
+    *(bool *)finished = true;
+}
+
+void try_script(struct doctor *doctor, const char *script, struct trial_terms terms,
+                struct buffer *outcome)
+{
+    struct engine *engine = doctor->local.engine;
+    AUTO(run_request_drop)
+    struct run_request request = {.language = LANGUAGE_BASH,
+                                  .limits = engine_status_of(engine).config->limits,
+                                  .allowed = terms.network};
+    AUTO(run_drop) struct run *run = NULL;
+    struct error err;
+    bool finished = false;
+    struct run_events events = {.done = on_done, .context = &finished};
+    buffer_add_text(&request.code, script);
+    if ((terms.as_root ? engine_submit_as_root : engine_submit)(engine, &request, events, &run,
+                                                                &err) < 0) {
+        buffer_add_text(outcome, err.text);
+        return;
+    }
+    while (!finished)
+        (void)event_base_loop(doctor->local.loop, EVLOOP_ONCE);
+    const struct run_result *result = run_result_of(run);
+    const struct buffer *words = result->status == RUN_OK ? &result->out
+                                 : result->err.size > 0   ? &result->err
+                                                          : &result->error_message;
+    struct span lines = span_trim(buffer_span(words));
+    struct span first = {0};
+    (void)span_split(&lines, '\n', &first);
+    buffer_add_span(outcome, first);
 }
 
 /* On failure, *outcome says why. Otherwise it is the trimmed output, or the error's type. */
@@ -130,7 +159,7 @@ static void check_layers(struct doctor *doctor)
         char *surprise = string_format("expected \"%s\", but got \"%s\"", trials[i].expected,
                                        buffer_text(&outcome));
         report(doctor, held ? WORKS : FAILS, trials[i].subject, held ? trials[i].finding : surprise,
-               "Do not run untrusted code on this host. Report this output as a bug.");
+               DO_NOT_USE);
     }
     const struct isolation_traits *traits = engine_status_of(doctor->local.engine).traits;
     AUTO(string_drop) char *abi = string_format("ABI %d is applied", traits->landlock_abi);
@@ -210,19 +239,27 @@ static int examine(const struct invocation *invocation)
     struct engine_config config = invocation->settings.engine;
     struct utsname system = {0};
     struct error err;
+    bool has_root_layer = false;
     (void)uname(&system);
     printf("Linux %s on %s\n\n", system.release, system.machine);
     config.pool_size = 1;
+    config.upstream =
+        (struct upstream_config){.pins = GATEWAY_TRIAL_NAME "=127.0.0.1", .quiet = true};
+    config.network = NULL;
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         config.ceilings.value[limit] = limit_rules[limit].most;
     if (local_open(&doctor.local, &config, &err) < 0) {
         report(&doctor, FAILS, "set-up", "cannot start", err.text);
     } else if (check_namespaces(&doctor)) {
         check_layers(&doctor);
+        check_gateway(&doctor);
+        has_root_layer = check_root_guest(&doctor);
         for (size_t i = 0; i < COUNT(interpreter_checks); i++)
             check_interpreter(&doctor, i);
     }
     local_drop(&doctor.local);
+    if (has_root_layer)
+        check_disks(&doctor, &config);
     return doctor.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

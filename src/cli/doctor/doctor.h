@@ -1,0 +1,34 @@
+/* What the trials of `hutch doctor` share. */
+#pragma once
+
+#include "cli/local.h"
+
+#define DO_NOT_USE "Do not run untrusted code on this host. Report this output as a bug."
+/* Pinned to the loopback, so that no trial sends anything beyond this machine. */
+#define GATEWAY_TRIAL_NAME "doctor.hutch.test"
+
+enum verdict { WORKS, WEAKER, FAILS };
+
+struct doctor {
+    struct local_engine local;
+    bool failed;
+};
+
+/* The fix, which may have several lines, is shown unless it works. */
+void report(struct doctor *doctor, enum verdict verdict, const char *subject, const char *finding,
+            const char *fix);
+
+struct trial_terms {
+    bool as_root;
+    const struct network_policy *network;
+};
+
+/* The outcome is one line: what the bash script printed, or else why it failed. */
+void try_script(struct doctor *doctor, const char *script, struct trial_terms terms,
+                struct buffer *outcome);
+
+void check_gateway(struct doctor *doctor);
+/* Whether a guest that is root can be made at all. */
+bool check_root_guest(struct doctor *doctor);
+/* Opens an engine of its own, so drop the doctor's first. */
+void check_disks(struct doctor *doctor, const struct engine_config *config);
