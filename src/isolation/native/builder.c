@@ -242,6 +242,7 @@ static void start_template(struct builder *builder, const struct delivery *deliv
     builder->templates[order->template_slot] = pair[0];
     if (fork() != 0)
         return;
+    cgroup_enter_templates(&builder->brief.cgroups);
     struct buffer arguments = {.data = command, .size = order->arguments_size};
     struct buffer variables = {.data = command + arguments.size,
                                .size = delivery->command_size - arguments.size};

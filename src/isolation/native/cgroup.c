@@ -8,6 +8,7 @@
 #include "base/fd.h"
 
 #define CPU_PERIOD_US 100000
+#define TEMPLATES_LEAF "templates"
 
 struct cgroup_path {
     char text[96];
@@ -81,6 +82,14 @@ int cgroup_open_entrances(const struct cgroup_tree *tree, const char *name, stru
         fds->fd[fds->count++] = entrance;
     }
     return 0;
+}
+
+void cgroup_enter_templates(const struct cgroup_tree *tree)
+{
+    if (tree->version != 2)
+        return;
+    (void)mkdirat(tree->folder[0], TEMPLATES_LEAF, 0755);
+    (void)file_set(tree->folder[0], TEMPLATES_LEAF "/cgroup.procs", &(struct error){0}, "0");
 }
 
 static uint64_t read_counter(const struct cgroup_tree *tree, enum controller controller,

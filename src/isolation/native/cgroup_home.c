@@ -249,7 +249,9 @@ int cgroup_home_add_branch(const struct cgroup_home *home, const char *name, uid
         AUTO(fd_drop) int branch = -1;
         if (mkdirat(home->tree.folder[i], name, 0755) < 0 ||
             (branch = openat(home->tree.folder[i], name, O_RDONLY | O_CLOEXEC)) < 0 ||
-            fchown(branch, owner, (gid_t)-1) < 0)
+            fchown(branch, owner, (gid_t)-1) < 0 ||
+            /* So that a template's fork may move from one leaf of the branch to another. */
+            fchownat(branch, "cgroup.procs", owner, (gid_t)-1, 0) < 0)
             return error_errno(err, "create a cgroup for the builder");
         if (home->tree.version == 2 && switch_controllers(branch, '+', err) < 0)
             return error_result(err);
