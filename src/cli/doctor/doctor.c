@@ -133,7 +133,7 @@ static const struct {
      .expected = "timeout"},
     {.subject = "memory limit",
      .finding = "stops a run",
-     .script = "printf -v hog %40000000s; sleep 1",
+     .script = "hog=x; for i in {1..26}; do hog+=$hog; done; sleep 1",
      .limits = "\"memory_mb\":16",
      .expected = "memory_limit"},
     {.subject = "process limit",
