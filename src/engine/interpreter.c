@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -90,8 +91,12 @@ static int probe(enum language language, const char *path, struct buffer *answer
     int status = -1;
     int result = fd_read_all(reader, 64 * KIB, answer, err);
     fd_drop(&reader);
-    if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0 || result < 0 ||
-        buffer_text(answer)[0] != '/')
+    if (pid > 0 && waitpid(pid, &status, 0) == pid && WIFSIGNALED(status) &&
+        WTERMSIG(status) == SIGALRM)
+        return error_set(err, ENOEXEC,
+                         "%s did not answer within %d s; if the machine is busy, try again", path,
+                         PROBE_TIMEOUT_S);
+    if (status != 0 || result < 0 || buffer_text(answer)[0] != '/')
         return error_set(err, ENOEXEC, "%s does not run as %s", path, languages[language].program);
     return 0;
 }
