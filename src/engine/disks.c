@@ -27,6 +27,7 @@ struct disk {
 struct disks {
     struct event_base *loop;
     const struct store *store;
+    const struct isolation_traits *traits;
     LIST_HEAD(, disk) held;
     bool keeps_all;
     struct event *sweep;
@@ -116,12 +117,22 @@ static void end_walk(struct disk_meter *meter)
     watch_now(meter->disks);
 }
 
+/*
+ * A walk counts small files for more than a quota does, so a disk that its quota has merely filled
+ * must not be taken for one that has passed it. Disks older than the quotas still need the walk.
+ */
+static uint64_t ceiling_of(const struct disk_meter *meter)
+{
+    return meter->limit + (meter->disks->traits->has_disk_quotas ? meter->limit / 4 + 2 * MIB : 0);
+}
+
 /* A disk that is over its limit may still be used to delete from. */
 static void on_report(evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct disk_meter *meter = context;
     struct disk_usage usage;
     struct error why = {0};
+    uint64_t ceiling = ceiling_of(meter);
     if (read(fd, &usage, sizeof usage) == sizeof usage) {
         /* It went on writing between the walk that found it out and its end. */
         if (meter->began_over)
@@ -130,14 +141,14 @@ static void on_report(evutil_socket_t fd, UNUSED short what, void *context)
         bool grew = usage.bytes > meter->used + MIB;
         if (usage.too_deep && !meter->was_too_deep)
             (void)error_set(&why, EDQUOT, "its folders are nested too deeply to be measured");
-        else if (usage.bytes > meter->limit && (grew || meter->used <= meter->limit))
+        else if (usage.bytes > ceiling && (grew || meter->used <= ceiling))
             (void)error_set(&why, EDQUOT, "its files passed limits.disk_mb, which is %llu",
                             (unsigned long long)(meter->limit / MIB));
         else if (grew && store_check_space(meter->disks->store, &why) == 0)
             why.code = 0;
         meter->was_too_deep = usage.too_deep;
         /* Otherwise it could creep up unnoticed, a little at a time. */
-        if (grew || usage.bytes < meter->used || meter->used <= meter->limit)
+        if (grew || usage.bytes < meter->used || meter->used <= ceiling)
             meter->used = usage.bytes;
     }
     end_walk(meter);
@@ -224,11 +235,12 @@ static void on_sweep(UNUSED evutil_socket_t fd, UNUSED short what, void *context
 }
 
 struct disks *disks_new(struct event_base *loop, const struct store *store,
-                        void (*discarded)(void *context), void *context)
+                        const struct isolation_traits *traits, void (*discarded)(void *context),
+                        void *context)
 {
     struct disks *disks = NEW(struct disks);
-    *disks =
-        (struct disks){.loop = loop, .store = store, .discarded = discarded, .context = context};
+    *disks = (struct disks){
+        .loop = loop, .store = store, .traits = traits, .discarded = discarded, .context = context};
     TAILQ_INIT(&disks->meters);
     disks->sweep = evtimer_new(loop, on_sweep, disks);
     disks->watch = event_new(loop, -1, EV_PERSIST, on_watch, disks);

@@ -12,7 +12,8 @@ struct guest_host;
 
 /* `discarded` is called, from the loop, once there are disks among the drafts to be deleted. */
 struct disks *disks_new(struct event_base *loop, const struct store *store,
-                        void (*discarded)(void *context), void *context);
+                        const struct isolation_traits *traits, void (*discarded)(void *context),
+                        void *context);
 /* From now on, letting go of a disk leaves it where it is. */
 void disks_keep_all(struct disks *disks);
 /* Let go of every disk first. *disks may be NULL. */

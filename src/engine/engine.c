@@ -178,7 +178,8 @@ static int open_parts(struct engine *engine, struct error *err)
         return error_result(err);
     environments->sources.has_ca_bundle = ca_files.size > 0;
     environments_load(environments);
-    terms->disks = disks_new(terms->loop, &environments->sources.store, on_disks_discarded, engine);
+    terms->disks = disks_new(terms->loop, &environments->sources.store, &terms->traits,
+                             on_disks_discarded, engine);
     engine->jobs = jobs_open(&engine->queue);
     jobs_list_host_paths(engine->jobs, &grants);
     if (config->store_use == STORE_SERVE) {
