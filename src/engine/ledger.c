@@ -208,6 +208,7 @@ static void take_pending(struct ledger *ledger)
 static void end_waits(struct ledger *ledger, struct error failure)
 {
     for (struct ledger_wait *wait;
+         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): cancelling unlinks it. */
          (wait = TAILQ_FIRST(&ledger->waits)) && wait->puts <= ledger->puts_tried;) {
         struct ledger_wait ended = *wait;
         ledger_cancel(&wait);

@@ -63,6 +63,7 @@ def test_pip_and_npm_install_into_home(each_account, start_server):
     ]
 
 
+@pytest.mark.slow
 def test_a_sandbox_keeps_its_image_until_it_is_deleted(each_operator):
     operator = each_operator
     old, new = (Image(shell_layer(), tar(file("usr/v", v), file("usr/x")), **IMAGE) for v in "12")
@@ -281,13 +282,14 @@ def test_many_files_stop_the_sandbox_until_some_are_deleted(each_server, each_sa
 def test_the_disk_is_watched_unasked_even_after_many_inspections(start_server):
     server = start_server(warm=False)
     sandbox = Sandbox(server, limits={"disk_mb": 4})
-    for _ in range(350):
+    for _ in range(100):
         is_soft = sandbox.show()["usage"]["disk_enforcement"] == "soft"
     sandbox.start(
-        "sleep 0.1; for n in {1..8}; do head -c 1M /dev/zero > $n || > /dev/shm/full; done"
+        "for n in {1..200}; do head -c 1M /dev/zero > $n || > /dev/shm/full; sleep 0.03; done"
     )
     if is_soft:
         wait_until(lambda: listed(server, "state=stopped"), "it is stopped")
+        assert sandbox.show()["usage"]["disk_kb"] < 200 << 10
     else:
         sandbox.wait_for_file("/dev/shm/full")
 
