@@ -212,6 +212,9 @@ static void on_fault(void *context, struct http_request *request, enum http_faul
     if (fault == HTTP_BAD_FRAMING)
         refuse(request, 400, "bad_framing",
                "send exactly one Content-Length, or Transfer-Encoding: chunked alone");
+    else if (fault == HTTP_BAD_PATH)
+        refuse(request, 400, "invalid_request",
+               "the path holds %00, which no name may; leave it out");
     else if (fault == HTTP_OVERLOADED)
         refuse(request, 503, "busy",
                "the server holds too many bodies and unread replies; try again shortly");

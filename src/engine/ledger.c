@@ -18,7 +18,9 @@
 #define RETRY_MS 1000
 /* Until there are several keys, every record is the one key's. */
 #define OWNER "default"
-#define DAMAGE_ADVICE "restore it from a backup, or remove it to delete every sandbox and snapshot"
+#define DAMAGE_ADVICE                                                                              \
+    "restore it from a backup, or remove it and move store/disks into store/drafts, which "        \
+    "deletes every sandbox and snapshot"
 
 static const char *const table_names[LEDGER_TABLE_COUNT] = {"snapshots", "sandboxes"};
 
@@ -263,7 +265,8 @@ int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
                 ledger_reader *reader, void *context, struct ledger **out, struct error *err)
 {
     AUTO(string_drop) char *path = string_format("%s/" LEDGER_FILE, data_path);
-    bool existed = access(path, F_OK) == 0;
+    if (has_disks && access(path, F_OK) < 0)
+        return error_set(err, EIO, "%s is missing; " DAMAGE_ADVICE, path);
     /* Records hold sandboxes' variables. SQLite gives its log the same mode. */
     int file = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (file < 0)
@@ -273,7 +276,7 @@ int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
     ledger->loop = loop;
     ledger->turn = evtimer_new(loop, on_turn, ledger);
     TAILQ_INIT(&ledger->waits);
-    if (load(ledger, path, existed && has_disks, err) < 0 ||
+    if (load(ledger, path, has_disks, err) < 0 ||
         read_tables(ledger->database, reader, context, err) < 0) {
         ledger_drop(&ledger);
         return error_context(err, "%s", data_path);

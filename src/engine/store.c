@@ -56,7 +56,7 @@ static int create(struct store *store, const char *data_dir, uid_t owner, struct
                                      owner == (uid_t)-1 ? 0700 : 0750, -1, owner, err)) < 0)
         return error_result(err);
     for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++) {
-        mode_t mode = shelf == SHELF_DRAFTS ? SHARED_WITH_GUESTS : 0755;
+        mode_t mode = shelf == SHELF_DRAFTS || shelf == SHELF_DISKS ? SHARED_WITH_GUESTS : 0755;
         store->shelves[shelf] =
             make_folder(store->folder, shelf_names[shelf], mode, owner, owner, err);
         if (store->shelves[shelf] < 0)

@@ -112,13 +112,25 @@ static void report_fault(struct http_request *request, enum http_fault fault)
     request->server->handler.fault(request->server->handler.context, request, fault);
 }
 
-static void receive_headers(struct http_request *request)
+/* What a request's state starts as if its path holds a NUL, at which the decoded path would end. */
+static const char has_nul_in_path;
+
+static void *on_target(UNUSED void *context, const char *target,
+                       UNUSED struct MHD_Connection *connection)
+{
+    struct span path = {target, target ? strcspn(target, "?") : 0};
+    return span_contains(path, "%00") ? (void *)&has_nul_in_path : NULL;
+}
+
+static void receive_headers(struct http_request *request, bool is_path_cut)
 {
     struct http_server *server = request->server;
     double declared = 0;
     (void)span_to_number(http_header(request, "Content-Length"), &declared);
     if (!has_clear_framing(request))
         report_fault(request, HTTP_BAD_FRAMING);
+    else if (is_path_cut)
+        report_fault(request, HTTP_BAD_PATH);
     else
         server->handler.headers(server->handler.context, request);
     if (!request->response && declared > (double)request->max_body)
@@ -164,11 +176,12 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 {
     struct http_server *server = context;
     struct http_request *request = *state;
-    if (!request) {
+    bool is_path_cut = *state == &has_nul_in_path;
+    if (!request || is_path_cut) {
         *state = request = NEW(struct http_request);
         *request = (struct http_request){
             .server = server, .connection = connection, .method = method, .path = path};
-        receive_headers(request);
+        receive_headers(request, is_path_cut);
         if (!request->response)
             return MHD_YES;
     } else if (*upload_size > 0) {
@@ -194,7 +207,7 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
                          void **state, UNUSED enum MHD_RequestTerminationCode reason)
 {
     struct http_request *request = *state;
-    if (!request)
+    if (!request || *state == &has_nul_in_path)
         return;
     finish(request);
     if (request->refused_early)
@@ -216,8 +229,9 @@ int http_server_open(struct event_base *loop, int listener, struct http_handler 
     server->daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE, 0, NULL, NULL, on_request,
         server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completed,
-        server, MHD_OPTION_CONNECTION_LIMIT, (unsigned)HTTP_MAX_CONNECTIONS,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)HTTP_IDLE_TIMEOUT_S, MHD_OPTION_END);
+        server, MHD_OPTION_URI_LOG_CALLBACK, on_target, server, MHD_OPTION_CONNECTION_LIMIT,
+        (unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)HTTP_IDLE_TIMEOUT_S, MHD_OPTION_END);
     if (!server->daemon) {
         free(server);
         return error_errno(err, "start the HTTP server");

@@ -13,7 +13,7 @@ struct event_base;
 struct http_request;
 struct http_server;
 
-enum http_fault { HTTP_BAD_FRAMING, HTTP_BODY_TOO_LARGE, HTTP_OVERLOADED };
+enum http_fault { HTTP_BAD_FRAMING, HTTP_BAD_PATH, HTTP_BODY_TOO_LARGE, HTTP_OVERLOADED };
 
 struct http_handler {
     /* Replies, or calls http_accept_body. */

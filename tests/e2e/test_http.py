@@ -105,6 +105,11 @@ def test_unknown_route_and_method(server):
     assert server.get("/v1/run").headers["Allow"] == "POST"
 
 
+@pytest.mark.parametrize("path", ["/v1/environments/default%00x", "/v1/sandboxes/%00"])
+def test_a_path_does_not_end_at_a_nul(server, path):
+    assert_refused(server.get(path), 400)
+
+
 @pytest.mark.parametrize(
     "body",
     [

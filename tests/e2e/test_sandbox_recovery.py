@@ -119,8 +119,9 @@ def test_time_passes_while_the_server_is_down(start_server, account):
         ("UPDATE snapshots SET record = json_set(record, '$.environment.format', 9)", "newer"),
         (b"?" * 9000, "restore it from a backup"),
         (b"", "is empty"),
+        (None, "is missing"),
     ],
-    ids=["newer", "not JSON", "bad disk", "newer environment", "garbage", "cut"],
+    ids=["newer", "not JSON", "bad disk", "newer environment", "garbage", "cut", "missing"],
 )
 def test_records_that_cannot_be_read_cost_no_files(start_server, account, damage, words):
     first = start_server(**QUICK)
@@ -132,6 +133,8 @@ def test_records_that_cannot_be_read_cost_no_files(start_server, account, damage
     if isinstance(damage, str):
         with ledger(account) as database:
             database.execute(damage)
+    elif damage is None:
+        path.unlink()
     else:
         path.write_bytes(damage)
     done = account.hutch("serve", "--listen", "127.0.0.1:0")
@@ -139,6 +142,19 @@ def test_records_that_cannot_be_read_cost_no_files(start_server, account, damage
     account.hutch("env", "prune")
     path.write_bytes(whole)
     assert sandbox.on(start_server(**QUICK)).read("a") == b"a"
+
+
+def test_sandboxes_can_be_given_up_with_their_records(each_account, start_server):
+    first = start_server(account=each_account, **QUICK)
+    Sandbox(first, files=files({"a": "a"}))
+    first.stop()
+    store = each_account.data_dir / "store"
+    for path in each_account.data_dir.glob("sandboxes.db*"):
+        path.unlink()
+    (store / "disks").rename(store / "drafts/disks")
+    second = start_server(account=each_account, **QUICK)
+    assert second.get("/v1/sandboxes").json["sandboxes"] == []
+    wait_until(lambda: not any((store / "drafts").iterdir()), "the disks are deleted")
 
 
 def test_a_missing_disk_stops_only_its_own_sandbox(start_server, account):
