@@ -13,12 +13,12 @@ import os
 import re
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from contexts import BUILD, Client, Row
+from contexts import BUILD, Client
+from rows import Row, report_rows
 from servers import TIMEOUT_S, BenchError, Server, serve
 
 PIECE = os.urandom(1 << 20)
@@ -118,17 +118,7 @@ def main() -> int:
     options = parser.parse_args()
     if min(options.commands, options.transfer_mb) < 1:
         parser.error("--commands and --transfer-mb must be positive")
-    try:
-        with tempfile.TemporaryDirectory(prefix="hutch-bench-") as scratch:
-            rows = benchmark(options, Path(scratch))
-    except (BenchError, OSError, http.client.HTTPException) as error:
-        print(f"bench: {error}", file=sys.stderr)
-        return 1
-    print("\n## Commands and files\n\n| | Measured | Target | |\n|---|---|---|---|")
-    verdicts = {True: "met", False: "missed", None: ""}
-    for label, figure, target, is_met in rows:
-        print(f"| {label} | {figure} | {target} | {verdicts[is_met]} |")
-    return 0
+    return report_rows("Commands and files", lambda scratch: benchmark(options, scratch))
 
 
 if __name__ == "__main__":

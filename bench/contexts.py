@@ -12,12 +12,12 @@ import re
 import socket
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rows import Row, report_rows
 from servers import TIMEOUT_S, BenchError, Server, serve, tree_memory
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
@@ -28,8 +28,6 @@ frame = pandas.DataFrame(numpy.random.rand(2_500_000, 10))
 int(frame.memory_usage(index=False).sum())
 """
 SETTLE_S = 2.0
-
-Row = tuple[str, str, str, bool | None]
 
 
 class Client:
@@ -186,17 +184,7 @@ def main() -> int:
     options = parser.parse_args()
     if min(options.cells, options.branches, options.sandboxes) < 1:
         parser.error("--cells, --branches and --sandboxes must be positive")
-    try:
-        with tempfile.TemporaryDirectory(prefix="hutch-bench-") as scratch:
-            rows = benchmark(options, Path(scratch))
-    except (BenchError, OSError) as error:
-        print(f"bench: {error}", file=sys.stderr)
-        return 1
-    print("\n## Contexts\n\n| | Measured | Target | |\n|---|---|---|---|")
-    verdicts = {True: "met", False: "missed", None: ""}
-    for label, figure, target, is_met in rows:
-        print(f"| {label} | {figure} | {target} | {verdicts[is_met]} |")
-    return 0
+    return report_rows("Contexts", lambda scratch: benchmark(options, scratch))
 
 
 if __name__ == "__main__":

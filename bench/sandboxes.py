@@ -11,11 +11,11 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from contexts import BUILD, Client, Row
+from contexts import BUILD, Client
+from rows import Row, report_rows
 from servers import BenchError, serve
 
 ALLOWANCE_MS = 5
@@ -82,18 +82,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.sandboxes < 1:
         parser.error("--sandboxes must be positive")
-    try:
-        # Not in /tmp, which may be memory, where storing a record would cost nothing.
-        with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
-            rows = benchmark(options, Path(scratch))
-    except (BenchError, OSError) as error:
-        print(f"bench: {error}", file=sys.stderr)
-        return 1
-    print("\n## Making sandboxes\n\n| | Measured | Target | |\n|---|---|---|---|")
-    verdicts = {True: "met", False: "missed", None: ""}
-    for label, figure, target, is_met in rows:
-        print(f"| {label} | {figure} | {target} | {verdicts[is_met]} |")
-    return 0
+    return report_rows("Making sandboxes", lambda scratch: benchmark(options, scratch))
 
 
 if __name__ == "__main__":

@@ -81,6 +81,7 @@ server_sources = file_sources + files(
   'cli/sandbox_cp.c',
   'cli/sandbox_exec.c',
   'cli/serve.c',
+  'cli/setting_table.c',
   'cli/setting_values.c',
   'cli/settings.c',
   'cli/terminal.c',

@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("guests", "harness", "host", "notebooks", "sandbo
 from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402
 from notebooks import either, javascript, notebook, python  # noqa: E402, F401
+from operators import each_operator, operator  # noqa: E402, F401
 from sandboxes import each_sandbox, sandbox  # noqa: E402, F401
 
 # Without root there is only one user to be.

@@ -6,6 +6,8 @@ import pwd
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from harness import IS_ROOT, Account
 
 # Without root there is only one user to be.
@@ -82,3 +84,17 @@ class Operator(Account):
                 self.hutch("env", "delete", record.removesuffix(".json"))
             self.hutch("env", "prune")
         super().remove()
+
+
+@pytest.fixture(params=KINDS)
+def each_operator(request):
+    made = Operator(request.param)
+    yield made
+    made.remove()
+
+
+@pytest.fixture
+def operator():
+    made = Operator(KINDS[0])
+    yield made
+    made.remove()

@@ -25,26 +25,11 @@ from images import (
     tar,
 )
 from indexes import Index
-from operators import KINDS, Operator
 from registries import LOGIN_BASE64, DockerRegistry, FakeRegistry
 
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID.
 CAPABILITIES = f"{0b11111011:016x}"
 GREETING = tar(file("etc/greeting", "hello\n"))
-
-
-@pytest.fixture(params=KINDS)
-def each_operator(request):
-    made = Operator(request.param)
-    yield made
-    made.remove()
-
-
-@pytest.fixture
-def operator():
-    made = Operator(KINDS[0])
-    yield made
-    made.remove()
 
 
 def on_shell(*layers, **options):

@@ -8,24 +8,9 @@ from conftest import serving
 from harness import IS_ROOT, wait_until
 from images import Image, file, shell_layer, tar
 from indexes import Index
-from operators import KINDS, Operator
 from sandboxes import Sandbox, listed, ok, refusal, shelf, wait_for_disks
 
 IMAGE = {"env": ["PATH=/bin", "FROM_IMAGE=1"], "workdir": "/app", "compression": "cat"}
-
-
-@pytest.fixture(params=KINDS)
-def each_operator(request):
-    made = Operator(request.param)
-    yield made
-    made.remove()
-
-
-@pytest.fixture
-def operator():
-    made = Operator(KINDS[0])
-    yield made
-    made.remove()
 
 
 def fails(sandbox, script):

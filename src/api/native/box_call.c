@@ -6,11 +6,7 @@
 
 struct refusal box_refusal(const struct error *err)
 {
-    static const struct {
-        int cause;
-        unsigned status;
-        const char *code;
-    } refusals[] = {
+    static const struct refusal_rule refusals[] = {
         {EBADMSG, 400, "invalid_json"},       {EINVAL, 400, "invalid_request"},
         {E2BIG, 400, "invalid_request"},      {ERANGE, 400, "limit_too_high"},
         {ENOENT, 404, "not_found"},           {EEXIST, 409, "exists"},
@@ -21,10 +17,8 @@ struct refusal box_refusal(const struct error *err)
         {EHOSTUNREACH, 503, "unavailable"},   {ENOSPC, 507, "disk_full"},
         {ENONET, 400, "network_not_allowed"}, {EIO, 500, "failed"},
     };
-    for (size_t i = 0; i < COUNT(refusals); i++)
-        if (refusals[i].cause == err->code)
-            return (struct refusal){refusals[i].status, refusals[i].code, err->text};
-    return (struct refusal){409, "failed", err->text};
+    return refusal_by_rules(refusals, COUNT(refusals), err,
+                            (struct refusal){409, "failed", err->text});
 }
 
 void box_reply_empty(struct http_request *request)

@@ -21,20 +21,14 @@ struct exchange {
 
 static struct refusal refusal_for(const struct error *err)
 {
-    static const struct {
-        int cause;
-        unsigned status;
-        const char *code;
-    } refusals[] = {
+    static const struct refusal_rule refusals[] = {
         {EBADMSG, 400, "invalid_json"}, {EINVAL, 400, "invalid_request"},
         {EPERM, 403, "forbidden"},      {ENOENT, 404, "not_found"},
         {EEXIST, 409, "exists"},        {EFBIG, 413, "body_too_large"},
         {EBUSY, 503, "busy"},           {ENOSPC, 507, "disk_full"},
     };
-    for (size_t i = 0; i < COUNT(refusals); i++)
-        if (refusals[i].cause == err->code)
-            return (struct refusal){refusals[i].status, refusals[i].code, err->text};
-    return (struct refusal){422, "change_failed", err->text};
+    return refusal_by_rules(refusals, COUNT(refusals), err,
+                            (struct refusal){422, "change_failed", err->text});
 }
 
 static bool produce(void *context, struct buffer *out)

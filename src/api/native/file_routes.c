@@ -40,11 +40,7 @@ static const struct {
 
 static struct refusal refusal_for(const struct error *failure)
 {
-    static const struct {
-        int cause;
-        unsigned status;
-        const char *code;
-    } refusals[] = {
+    static const struct refusal_rule refusals[] = {
         {EISDIR, 400, "not_a_file"},
         {ENODEV, 400, "not_a_file"},
         {ENOTDIR, 400, "not_a_folder"},
@@ -64,10 +60,7 @@ static struct refusal refusal_for(const struct error *failure)
         {EFBIG, 507, "disk_full"},
         {EIO, 409, "failed"},
     };
-    for (size_t i = 0; i < COUNT(refusals); i++)
-        if (refusals[i].cause == failure->code)
-            return (struct refusal){refusals[i].status, refusals[i].code, failure->text};
-    return box_refusal(failure);
+    return refusal_by_rules(refusals, COUNT(refusals), failure, box_refusal(failure));
 }
 
 static void write_time(struct buffer *out, const char *name, const struct file_status *status)

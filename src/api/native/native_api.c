@@ -20,6 +20,15 @@ void native_refuse(struct http_request *request, struct refusal refusal)
     api_reply_json(request, refusal.status, &body);
 }
 
+struct refusal refusal_by_rules(const struct refusal_rule *rules, size_t count,
+                                const struct error *err, struct refusal otherwise)
+{
+    for (size_t i = 0; i < count; i++)
+        if (rules[i].cause == err->code)
+            return (struct refusal){rules[i].status, rules[i].code, err->text};
+    return otherwise;
+}
+
 static void get_health(struct api *api, struct http_request *request)
 {
     struct buffer body = {0};

@@ -6,3 +6,13 @@
 void native_write_refusal(struct buffer *out, const char *code, const char *message);
 void native_refuse(struct http_request *request, struct refusal refusal);
 void native_post_run(struct api *api, struct http_request *request);
+
+/* How a family of routes answers one kind of failure. */
+struct refusal_rule {
+    int cause;
+    unsigned status;
+    const char *code;
+};
+
+struct refusal refusal_by_rules(const struct refusal_rule *rules, size_t count,
+                                const struct error *err, struct refusal otherwise);
