@@ -195,7 +195,11 @@ static void on_headers(void *context, struct http_request *request)
 static void on_body(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
-    route_of(request)->handle(door->api, request);
+    const struct route *route = route_of(request);
+    if (door->owner_only && route->handle_for_operator)
+        route->handle_for_operator(door->api, request);
+    else
+        route->handle(door->api, request);
 }
 
 static void on_fault(void *context, struct http_request *request, enum http_fault fault)
@@ -208,6 +212,9 @@ static void on_fault(void *context, struct http_request *request, enum http_faul
     if (fault == HTTP_BAD_FRAMING)
         refuse(request, 400, "bad_framing",
                "send exactly one Content-Length, or Transfer-Encoding: chunked alone");
+    else if (fault == HTTP_BAD_PATH)
+        refuse(request, 400, "invalid_request",
+               "the path holds %00, which no name may; leave it out");
     else if (fault == HTTP_OVERLOADED)
         refuse(request, 503, "busy",
                "the server holds too many bodies and unread replies; try again shortly");

@@ -13,6 +13,7 @@
 #include "engine/disks.h"
 #include "engine/jobs.h"
 #include "engine/ledger.h"
+#include "engine/tools.h"
 #include "engine/upload.h"
 #include "net/gateway.h"
 
@@ -177,7 +178,8 @@ static int open_parts(struct engine *engine, struct error *err)
         return error_result(err);
     environments->sources.has_ca_bundle = ca_files.size > 0;
     environments_load(environments);
-    terms->disks = disks_new(terms->loop, &environments->sources.store, on_disks_discarded, engine);
+    terms->disks = disks_new(terms->loop, &environments->sources.store, &terms->traits,
+                             on_disks_discarded, engine);
     engine->jobs = jobs_open(&engine->queue);
     jobs_list_host_paths(engine->jobs, &grants);
     if (config->store_use == STORE_SERVE) {
@@ -257,6 +259,15 @@ int engine_submit(struct engine *engine, struct run_request *request, struct run
                   struct run **out, struct error *err)
 {
     return queue_submit(&engine->queue, request, events, out, err);
+}
+
+int engine_submit_as_root(struct engine *engine, struct run_request *request,
+                          struct run_events events, struct run **out, struct error *err)
+{
+    struct environment system = tool_environment(&engine->environments.sources, "");
+    buffer_drop(&system.writable_folders);
+    *out = tool_run(&engine->queue, &system, request, events, err);
+    return *out ? 0 : error_result(err);
 }
 
 struct boxes *engine_boxes(const struct engine *engine)

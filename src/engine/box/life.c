@@ -64,8 +64,9 @@ void box_interrupt(struct box *box, const char *why, bool start_again)
         box->terms.wanted = BOX_STOPPED;
         box->stopped_unasked = true;
     }
-    log_warning("the sandbox %s is %s: %s", box_id(box),
-                box->stopped_unasked ? "stopped" : "starting again", why);
+    if (!box->boxes->queue->config->sandboxes.quiet)
+        log_warning("the sandbox %s is %s: %s", box_id(box),
+                    box->stopped_unasked ? "stopped" : "starting again", why);
     box_note_interruption(box, why);
     box_store(box);
     box_wake(box);
@@ -134,10 +135,9 @@ static void come_up(struct box *box)
 static void on_lost(void *context, const char *why)
 {
     struct box *box = context;
+    box->first_files_failed = box->first_files_check;
     if (box->phase == PHASE_PREPARING)
-        fail_to_start(box, span_of(box->first_files_check
-                                       ? "its files do not fit, or collide with a folder"
-                                       : why));
+        fail_to_start(box, span_of(why));
     else
         box_interrupt(box,
                       box->usage.out_of_memory && !box->usage.memory_kills
