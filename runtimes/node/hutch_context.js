@@ -245,8 +245,17 @@ function accept(request) {
   return undefined;
 }
 
+/** Writes block, so one that is under way here was cut short. All later ones would wait for it. */
+function mendStreams() {
+  for (const stream of [process.stdout, process.stderr]) {
+    const state = Reflect.get(stream, "_writableState");
+    if (state && !state.corked) Object.assign(state, { writing: false, sync: false, length: 0 });
+  }
+}
+
 function onInterrupt() {
   hasHeardInterrupt = true;
+  mendStreams();
   running?.interrupt();
   beginHeldCell?.();
 }

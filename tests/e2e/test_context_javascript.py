@@ -150,3 +150,13 @@ def test_large_cells_and_results(javascript):
     text = "é" * 1_000_000
     assert javascript.value(f"'{text}'") == text
     assert javascript.ok("new Float64Array(5e6)")["result_format"] == "text"
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_output_goes_on_after_a_write_is_cut_short(javascript, stream):
+    code = f"""
+        process.{stream}._write = () => {{ delete process.{stream}._write; for (;;); }};
+        process.{stream}.write("lost");
+    """
+    assert javascript.run(code, timeout_s=0.3)["status"] == "timeout"
+    assert javascript.ok(f"process.{stream}.write('heard')")[stream] == "heard"
