@@ -35,8 +35,9 @@ struct span span_without_bom(struct span span)
 
 bool span_equals(struct span left, struct span right)
 {
-    return left.size == right.size &&
-           (left.size == 0 || memcmp(left.data, right.data, left.size) == 0);
+    if (left.size == 0 || right.size == 0)
+        return left.size == right.size;
+    return left.size == right.size && memcmp(left.data, right.data, left.size) == 0;
 }
 
 static bool equals_any_case(struct span left, struct span right)

@@ -220,7 +220,7 @@ struct supply *environments_supply(struct environments *all, const char *name, s
 {
     struct supply *supply = environments_current(all, name);
     const struct record *record = NULL;
-    if (supply || environments_find(all, name, &record, err) < 0)
+    if (supply || environments_find(all, name, &record, err) < 0 || !record)
         return supply;
     warn_of_stale_packages(all, record);
     struct environment environment = environment_make(&all->sources, record, NULL);

@@ -81,7 +81,8 @@ static struct seen read_settings(enum language language, struct span text, const
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
     char assignment[200];
     (void)snprintf(assignment, sizeof assignment, "%s", variable);
-    (void)clearenv();
+    char **usual = environ;
+    environ = NULL;
     (void)putenv(assignment);
     (void)setenv("PIP_CONFIG_FILE", path, 1);
     (void)setenv("NETRC", path, 1);
@@ -89,6 +90,8 @@ static struct seen read_settings(enum language language, struct span text, const
     (void)setenv("npm_config_globalconfig", "/dev/null", 1);
     AUTO(installer_drop) struct installer *installer = installer_open();
     (void)clearenv();
+    /* cmocka reads the form of its report from a variable. */
+    environ = usual;
     (void)fclose(file);
 
     AUTO(run_request_drop) struct run_request request = {0};

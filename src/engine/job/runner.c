@@ -79,26 +79,33 @@ static void finish(struct job *job)
         free_job(job);
 }
 
+static void begin_step(struct job *job)
+{
+    const struct step *step = steps[job->step];
+    struct error err;
+    int result = step->begin(job, step->language, &err);
+    job->waiting = result == STEP_WAITING;
+    if (job->waiting)
+        return;
+    stop_waiting(job);
+    go_on(job, result, &err);
+}
+
 /* Only ever from the loop, where no supply's or run's callback is under way. */
 static void take_turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct jobs *jobs = context;
-    for (struct job *job; (job = TAILQ_FIRST(&jobs->line)) && !job->waiting;) {
-        struct error err;
-        environments_tidy(jobs->environments);
-        if (job->run || job->work) {
-            end_step(job);
-        } else if (job->step > LAST_STEP) {
-            finish(job);
-        } else {
-            int result = steps[job->step]->begin(job, steps[job->step]->language, &err);
-            job->waiting = result == STEP_WAITING;
-            if (job->waiting)
-                break;
-            stop_waiting(job);
-            go_on(job, result, &err);
-        }
-    }
+    struct job *job = TAILQ_FIRST(&jobs->line);
+    if (!job || job->waiting)
+        return;
+    event_active(jobs->turn, 0, 0);
+    environments_tidy(jobs->environments);
+    if (job->step > LAST_STEP)
+        finish(job);
+    else if (job->run || job->work)
+        end_step(job);
+    else
+        begin_step(job);
 }
 
 void job_resume(void *context)
