@@ -22,7 +22,7 @@ test: lint test-unit test-e2e test-sanitize test-bench
 	scripts/test-conda.sh --if-possible
 
 test-quick: test-unit
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" --one-mode
 
 test-build:
 	@scripts/setup.sh build guests test lint
@@ -35,12 +35,13 @@ test-e2e: test-build
 	@scripts/setup.sh images
 	$(PYTEST)
 
+# The other kinds of user differ only in programs that a sanitizer cannot enter.
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 test-sanitize:
 	@scripts/setup.sh build guests test
 	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined
 	$(WITH_TOOLS) meson test -C build-sanitize --print-errorlogs
-	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(PYTEST) -m "not slow"
+	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(PYTEST) -m "not slow" --one-mode
 
 # Too short to measure anything: it checks that the benchmark still gets right answers.
 test-bench: test-build

@@ -176,6 +176,12 @@ static void refuse_method(struct http_request *request)
     refuse(request, 405, "method_not_allowed", message);
 }
 
+/* Many clients cannot POST without sending at least "{}". */
+static size_t empty_body_size(const struct route *route)
+{
+    return strcmp(route->method, "POST") == 0 ? strlen("{}\r\n") : 0;
+}
+
 static void on_headers(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
@@ -188,7 +194,8 @@ static void on_headers(void *context, struct http_request *request)
         if (route->open_body)
             route->open_body(door->api, request);
         else
-            http_accept_body(request, route->takes_body ? door->api->config.max_body : 0);
+            http_accept_body(request, route->takes_body ? door->api->config.max_body
+                                                        : empty_body_size(route));
     }
 }
 

@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("guests", "harness", "host", "notebooks", "sandbo
 from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402
 from notebooks import either, javascript, notebook, python  # noqa: E402, F401
-from operators import each_operator, operator  # noqa: E402, F401
+from operators import KINDS, each_operator, operator  # noqa: E402, F401
 from sandboxes import each_sandbox, sandbox  # noqa: E402, F401
 
 # Without root there is only one user to be.
@@ -20,6 +20,22 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if not BINARY.is_file():
         raise pytest.UsageError(f"{BINARY} is missing: run `make`, or set HUTCH_BINARY")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-mode", action="store_true", help="only as the first kind of user")
+
+
+def pytest_collection_modifyitems(config, items):
+    others = {*MODES[1:], *KINDS[1:], "ordinary_account"}
+
+    def repeats(item):
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+        return any(isinstance(value, str) and value in others for value in parameters)
+
+    if config.getoption("--one-mode"):
+        config.hook.pytest_deselected(items=[item for item in items if repeats(item)])
+        items[:] = [item for item in items if not repeats(item)]
 
 
 def pytest_report_header():

@@ -105,7 +105,7 @@ def test_long_listing(sandbox):
 
 def test_mkdir_move_and_remove(sandbox):
     assert ok(sandbox.post("/files/mkdir", path="a/b", mode=700))["mode"] == "0700"
-    assert refusal(sandbox.post("/files/mkdir", path="a/b")) == (409, "exists")
+    assert refusal(sandbox.post("/files/mkdir", {}, path="a/b")) == (409, "exists")
     ok(sandbox.write("a/b/c", b"c"))
     assert refusal(sandbox.post("/files/mkdir", path="a/b/c")) == (400, "not_a_folder")
     assert ok(sandbox.post("/files/move", path="a/b", to="/tmp/x/y"))["path"] == "/tmp/x/y"

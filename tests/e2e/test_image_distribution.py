@@ -72,6 +72,7 @@ def reference(tmp_path_factory):
 def server(request, index, reference):
     operator = Operator(request.param)
     settings = {"network": index.address, "network_ca_file": index.ca_file}
+    settings["install_network"] = reference.partition("/")[0]
     # As on a kernel before 6.6.
     if request.param == "one-uid":
         settings["image_scratch"] = "disk"

@@ -324,7 +324,7 @@ for child in children:
 
 
 def test_deleting_gives_everything_back(start_server, mode):
-    server = start_server(mode=mode, pool_size=1, warm=False)
+    server = start_server(mode=mode, pool_size=1)
 
     def holdings():
         return len(Process(server.pid).descriptors()), len(Process(server.pid).descendants())

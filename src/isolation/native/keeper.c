@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/kernel.h"
 #include "guest/protocol.h"
 #include "isolation/native/quota.h"
 #include "isolation/native/realm_start.h"
@@ -169,8 +170,9 @@ static int survey_host(struct keeper *keeper, struct error *err)
 /* Nothing of the operator's shell should show in a guest. */
 static void reset_inheritance(void)
 {
+    /* The raw call, with a zeroed action: the C library would refuse the signals that it reserves. */
     for (int number = 1; number < NSIG; number++)
-        (void)signal(number, SIG_DFL);
+        (void)syscall(SYS_rt_sigaction, number, (uint64_t[4]){0}, NULL, sizeof(uint64_t));
     /* Blocked until the builder's own children: a service manager signals the whole group. */
     sigset_t stops;
     sigemptyset(&stops);
