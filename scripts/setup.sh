@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh GROUP...        (build, guests, test, images, lint, bench)
+# Usage: setup.sh GROUP...        (build, guests, test, images, lint, bench, or a file of groups/)
 #
 # Installs what those groups need and the machine lacks: from apt for root or a user with sudo,
 # and otherwise from conda-forge into .tools/conda. HUTCH_SETUP=conda takes everything from
@@ -88,6 +88,15 @@ list_needs() {
         need "has bwrap" "bubblewrap" "bubblewrap"
         need "has runsc" "runsc" ""
     fi
+    for_filed_groups needs
+}
+
+# groups/NAME.sh may define NAME_needs, with rows like those above, and NAME_install.
+for_filed_groups() {
+    local group
+    for group in $groups; do
+        ! declare -F "${group}_$1" >/dev/null || "${group}_$1"
+    done
 }
 
 wanted() {
@@ -235,6 +244,21 @@ install_python_tools() {
     cp "$list" "$installed"
 }
 
+# Other projects' clients disagree about versions, so each has a virtual environment of its own:
+# .tools/clients/NAME, from the complete list in tests/clients/NAME.txt.
+install_python_client() {
+    local list=tests/clients/$1.txt venv=$tools/clients/$1 index
+    ! cmp -s "$list" "$venv/installed.txt" || return 0
+    install_python_tools scripts/requirements.txt
+    say "Installing with uv into $venv: $list"
+    index=${PIP_INDEX_URL:-$("$tools/venv/bin/pip" config get global.index-url 2>/dev/null || true)}
+    rm -rf "$venv"
+    "$(tools_python)" -m venv --without-pip "$venv"
+    "$tools/venv/bin/uv" pip install --quiet --no-deps --python "$venv/bin/python" \
+        ${index:+--default-index "$index"} -r "$list"
+    cp "$list" "$venv/installed.txt"
+}
+
 install_node_tools() {
     ! cmp -s package-lock.json node_modules/.installed || return 0
     say "Installing with npm into node_modules: package-lock.json"
@@ -255,7 +279,12 @@ unpack_registry() {
 readonly npm_flags=(--ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error)
 
 for group; do
-    [[ $group =~ ^(build|guests|test|images|lint|bench)$ ]] || die "unknown group: $group"
+    if [[ -f scripts/groups/$group.sh ]]; then
+        # shellcheck source=/dev/null
+        source "scripts/groups/$group.sh"
+    else
+        [[ $group =~ ^(build|guests|test|images|lint|bench)$ ]] || die "unknown group: $group"
+    fi
 done
 install_system_packages
 if wanted test lint; then
@@ -274,3 +303,4 @@ if wanted bench; then
     install_python_tools bench/requirements.txt ||
         say "warning: sandlock or ipykernel could not be installed; the benchmark will say so"
 fi
+for_filed_groups install

@@ -187,15 +187,20 @@ server_sources = file_sources + files(
   'net/websocket_server.c',
 )
 # Embedded, so that the document always matches the binary that serves it.
+openapi_parts = files(
+  'api/native/openapi/server.json',
+  'api/native/openapi/runs.json',
+  'api/native/openapi/sandboxes.json',
+  'api/native/openapi/commands.json',
+  'api/native/openapi/files.json',
+  'api/native/openapi/contexts.json',
+  'api/native/openapi/environments.json',
+  'api/native/openapi/ragflow.json',
+)
 openapi_document = custom_target(
-  input: 'api/native/openapi.json',
+  input: openapi_parts,
   output: 'openapi_document.h',
-  command: [
-    'sh',
-    '-ec',
-    'echo "static const unsigned char openapi_document[] = {"; od -An -v -tu1 "$0" | sed -E "s/[0-9]+/&,/g"; echo "};"',
-    '@INPUT@',
-  ],
+  command: [find_program('../scripts/join_openapi.py'), '@INPUT@'],
   capture: true,
 )
 libraries = [

@@ -53,7 +53,8 @@ def choices_in(response):
 
 def test_document_is_valid_and_is_the_one_in_the_tree(document):
     openapi_spec_validator.validate(document)
-    assert document == json.loads((API_SOURCE / "native/openapi.json").read_text())
+    parts = [json.loads(part.read_text()) for part in API_SOURCE.glob("native/openapi/*.json")]
+    assert document["paths"] == {path: item for p in parts for path, item in p["paths"].items()}
 
 
 def test_routes_are_the_servers(document):
