@@ -58,7 +58,9 @@ def test_document_is_valid_and_is_the_one_in_the_tree(document):
 
 
 def test_routes_are_the_servers(document):
-    source = "".join(path.read_text() for path in API_SOURCE.rglob("*.c"))
+    # The other dialects are described by their makers.
+    described = [API_SOURCE / folder for folder in ("native", "ports", "ragflow")]
+    source = "".join(path.read_text() for folder in described for path in folder.rglob("*.c"))
     routes = set(re.findall(r'\.method = "(\w+)",\s*\.path = "(.+?)"', source))
     inner = re.findall(r'BOX_ROUTE\("(\w+)",\s*"(.*?)"', source)
     routes |= {(method, "/v1/sandboxes/{id}" + tail) for method, tail in inner}
