@@ -170,6 +170,7 @@ server_sources = file_sources + files(
   'net/http_server.c',
   'net/linger.c',
   'net/listener.c',
+  'net/multipart.c',
   'net/own_address.c',
   'net/passage.c',
   'net/permit.c',

@@ -8,9 +8,21 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
-static const struct route *const route_tables[] = {
-    native_routes,  environment_routes, sandbox_routes, process_routes,
-    session_routes, context_routes,     file_routes,    ragflow_routes};
+static const struct route_table {
+    const struct route *routes;
+    enum dialect dialect;
+} route_tables[] = {
+    {.routes = native_routes},  {.routes = environment_routes},
+    {.routes = sandbox_routes}, {.routes = process_routes},
+    {.routes = session_routes}, {.routes = context_routes},
+    {.routes = file_routes},    {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
+};
+
+static const char *const dialect_names[DIALECT_COUNT] = {[DIALECT_RAGFLOW] = "ragflow",
+                                                         [DIALECT_ROCK] = "rock",
+                                                         [DIALECT_E2B] = "e2b",
+                                                         [DIALECT_DIFY] = "dify",
+                                                         [DIALECT_SANDBOXFUSION] = "sandboxfusion"};
 
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
 {
@@ -65,7 +77,7 @@ static const struct route *find_route(struct span path, const char *method)
 {
     const struct route *found = NULL;
     for (size_t i = 0; i < COUNT(route_tables); i++)
-        for (const struct route *route = route_tables[i]; route->path; route++)
+        for (const struct route *route = route_tables[i].routes; route->path; route++)
             if (match_path(route->path, path, NULL, NULL) &&
                 (!found || strcmp(route->method, method) == 0))
                 found = route;
@@ -168,12 +180,30 @@ static void refuse_method(struct http_request *request)
 {
     AUTO(buffer_drop) struct buffer methods = {0};
     for (size_t i = 0; i < COUNT(route_tables); i++)
-        for (const struct route *route = route_tables[i]; route->path; route++)
+        for (const struct route *route = route_tables[i].routes; route->path; route++)
             if (match_path(route->path, span_of(http_path(request)), NULL, NULL))
                 buffer_printf(&methods, "%s%s", methods.size > 0 ? ", " : "", route->method);
     AUTO(string_drop) char *message = string_format("use %s on this route", buffer_text(&methods));
     http_add_header(request, "Allow", buffer_text(&methods));
     refuse(request, 405, "method_not_allowed", message);
+}
+
+static enum dialect dialect_of(const struct route *wanted)
+{
+    for (size_t i = 0; i < COUNT(route_tables); i++)
+        for (const struct route *route = route_tables[i].routes;
+             route_tables[i].dialect && route->path; route++)
+            if (route == wanted)
+                return route_tables[i].dialect;
+    return DIALECT_NONE;
+}
+
+static void refuse_dialect(struct http_request *request, enum dialect dialect)
+{
+    AUTO(string_drop)
+    char *message = string_format("this dialect is switched off; see the setting %s.enabled",
+                                  dialect_names[dialect]);
+    refuse(request, 404, "dialect_off", message);
 }
 
 /* Many clients cannot POST without sending at least "{}". */
@@ -186,8 +216,11 @@ static void on_headers(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
     const struct route *route = route_of(request);
+    enum dialect dialect = dialect_of(route);
     if (!route) {
         refuse_unknown(request);
+    } else if (dialect && !door->api->config.speaks[dialect]) {
+        refuse_dialect(request, dialect);
     } else if (strcmp(route->method, method_of(request)) != 0) {
         refuse_method(request);
     } else if (door->owner_only || admit(door->api, route, request)) {

@@ -5,11 +5,22 @@
 #include "engine/engine.h"
 #include "net/http_server.h"
 
+enum dialect {
+    DIALECT_NONE, /* Hutch's own routes */
+    DIALECT_RAGFLOW,
+    DIALECT_ROCK,
+    DIALECT_E2B,
+    DIALECT_DIFY,
+    DIALECT_SANDBOXFUSION,
+    DIALECT_COUNT
+};
+
 struct api_config {
     const char *key;             /* NULL asks for none */
     const char *allowed_hosts;   /* separated by commas */
     const char *allowed_origins; /* likewise */
     size_t max_body;
+    bool speaks[DIALECT_COUNT];
     struct ragflow_config ragflow;
     struct {
         const char *listen; /* NULL is beside the API */

@@ -35,7 +35,8 @@ static void warn_of_open_doors(const struct server *server)
     const struct ragflow_config *ragflow = &server->api.config.ragflow;
     if (!server->api.config.key)
         log_warning("no key is asked for: anyone who can reach this port can run code");
-    else if (ragflow->allow_unauthenticated && !ragflow->token)
+    else if (server->api.config.speaks[DIALECT_RAGFLOW] && ragflow->allow_unauthenticated &&
+             !ragflow->token)
         log_warning("POST /run is open to unauthenticated callers: anyone who can reach this port "
                     "can run code");
     if (span_of(getenv("SANDBOX_BASE_PYTHON_IMAGE")).size > 0 ||

@@ -19,7 +19,7 @@ struct settings {
     struct api_config api;
 };
 
-#define MAX_SETTINGS 96
+#define MAX_SETTINGS 160
 
 /* The texts gathered so far, which the settings go on pointing into. Zeroed is empty. */
 struct setting_texts {

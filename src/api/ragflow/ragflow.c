@@ -24,9 +24,9 @@ void ragflow_refuse(struct http_request *request, struct refusal refusal)
     struct buffer body = {0};
     buffer_add_text(&body, "{");
     json_write_text_member(&body, "detail",
-                           refusal.status == 404   ? "Not Found"
-                           : refusal.status == 405 ? "Method Not Allowed"
-                                                   : refusal.message);
+                           span_is(span_of(refusal.code), "not_found") ? "Not Found"
+                           : refusal.status == 405                     ? "Method Not Allowed"
+                                                                       : refusal.message);
     buffer_add_text(&body, "}");
     api_reply_json(request, refusal.status, &body);
 }
