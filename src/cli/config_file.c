@@ -167,9 +167,7 @@ static int read_mapping(struct reader *reader, const char *section)
                 return error_result(reader->err);
             continue;
         }
-        bool is_section =
-            span_list_has(span_of("install limits max_limits network ports ragflow sandboxes"), ' ',
-                          span_of(name));
+        bool is_section = setting_is_section(name);
         if (is_section && reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)
             continue;
         if ((is_section && reader->event.type == YAML_MAPPING_START_EVENT

@@ -57,6 +57,15 @@ int setting_find_flag(struct span flag)
     return -1;
 }
 
+bool setting_is_section(const char *name)
+{
+    AUTO(string_drop) char *prefix = string_format("%s.", name);
+    for (int index = 0; index < setting_count; index++)
+        if (span_starts_with(span_of(setting_at(index).name), prefix))
+            return true;
+    return false;
+}
+
 bool setting_is_switch(int index)
 {
     return setting_at(index).kind == SWITCH;

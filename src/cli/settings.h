@@ -35,6 +35,8 @@ struct setting_texts {
  * dashes. */
 int setting_find(struct span name);
 int setting_find_flag(struct span flag);
+/* Whether any setting's name starts with this and a dot. */
+bool setting_is_section(const char *name);
 bool setting_is_switch(int index);
 bool setting_lists_hosts(int index);
 
