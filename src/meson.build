@@ -29,6 +29,8 @@ file_sources = files(
 )
 
 server_sources = file_sources + files(
+  'agent/model/models.c',
+  'agent/model/upstream.c',
   'api/api.c',
   'api/event_stream.c',
   'api/media_type.c',
@@ -161,6 +163,7 @@ server_sources = file_sources + files(
   'net/dial.c',
   'net/dns.c',
   'net/egress.c',
+  'net/fetch.c',
   'net/gateway.c',
   'net/http_client.c',
   'net/http_framing.c',

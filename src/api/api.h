@@ -1,6 +1,7 @@
 /* What every API on the server's port shares: the route table, access checks and refusals. */
 #pragma once
 
+#include "agent/model/models.h"
 #include "api/ragflow/ragflow.h"
 #include "engine/engine.h"
 #include "net/http_server.h"
@@ -32,6 +33,7 @@ struct api {
     struct api_config config;
     struct event_base *loop;
     struct engine *engine;
+    struct models *models;
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;

@@ -123,6 +123,8 @@ static int open_server(struct server *server, struct error *err)
         ports_open(&server->api, settings->listen, &server->api.ports, err) < 0 ||
         open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
         engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0 ||
+        models_open(server->api.loop, &settings->model, server->api.engine, &server->api.models,
+                    err) < 0 ||
         declare_environments(settings, server->api.engine, err) < 0)
         return error_result(err);
     server->api.url = server->url.data;
@@ -140,6 +142,7 @@ static void close_server(struct server *server)
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
     ports_drop(&server->api.ports);
+    models_drop(&server->api.models);
     engine_drop(&server->api.engine);
     for (size_t i = 0; i < COUNT(server->stops); i++)
         event_free(server->stops[i]);

@@ -35,6 +35,8 @@ int setting_find(struct span name)
 {
     if (span_is(name, "network.allow"))
         name = span_of("network");
+    if (span_is(name, "model.name"))
+        name = span_of("model");
     for (int index = 0; index < setting_count; index++)
         if (span_is(name, setting_at(index).name))
             return index;
@@ -257,6 +259,7 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
     out->environments = texts->environments.data;
     if (read_policies(texts, out, err) < 0)
         return error_result(err);
+    out->model.network = out->model.network ?: out->engine.network;
     upstream_add_defaults(&out->engine.upstream,
                           texts->text[setting_find(span_of("network.proxy"))]);
     out->api.max_body = out->max_request_mb * MIB;

@@ -16,6 +16,7 @@ struct settings {
     unsigned max_request_mb;
     bool no_auth;
     struct engine_config engine;
+    struct model_config model;
     struct api_config api;
 };
 
