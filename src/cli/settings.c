@@ -112,7 +112,7 @@ static void add_defaults(struct setting_texts *texts)
     int pool = setting_find(span_of("pool_size"));
     long concurrency = 4 * sysconf(_SC_NPROCESSORS_ONLN);
     concurrency = concurrency < 16 ? 16 : concurrency > 1024 ? 1024 : concurrency;
-    if (texts->source[pool] && strcmp(texts->source[pool], setting_table[pool].alias) == 0)
+    if (texts->text[pool] && strcmp(texts->source[pool], setting_table[pool].alias) == 0)
         concurrency = 2 * (strtol(texts->text[pool], NULL, 10) & 0xFFFF);
     offer_default(texts, "concurrency", string_format("%ld", concurrency));
     offer_default(texts, "data_dir", usual_data_dir());

@@ -170,7 +170,8 @@ static int survey_host(struct keeper *keeper, struct error *err)
 /* Nothing of the operator's shell should show in a guest. */
 static void reset_inheritance(void)
 {
-    /* The raw call, with a zeroed action: the C library would refuse the signals that it reserves. */
+    /* The raw call, with a zeroed action: the C library would refuse the signals that it reserves.
+     */
     for (int number = 1; number < NSIG; number++)
         (void)syscall(SYS_rt_sigaction, number, (uint64_t[4]){0}, NULL, sizeof(uint64_t));
     /* Blocked until the builder's own children: a service manager signals the whole group. */
