@@ -199,6 +199,7 @@ openapi_parts = files(
   'api/native/openapi/files.json',
   'api/native/openapi/contexts.json',
   'api/native/openapi/environments.json',
+  'api/native/openapi/models.json',
   'api/native/openapi/agents.json',
   'api/native/openapi/plans.json',
   'api/native/openapi/ragflow.json',

@@ -69,5 +69,5 @@ void models_announce_result(struct models *models, const struct model_tags *tags
 int models_open_recording(const struct models *models, struct span id, struct error *err);
 /* Gives it a second name in the data folder, which grows with it and outlasts the first. */
 int models_link_recording(const struct models *models, struct span id, int folder, const char *name,
- struct error *err);
+                          struct error *err);
 int models_delete_recording(struct models *models, struct span id, struct error *err);
