@@ -43,6 +43,7 @@ extern const struct command snapshot_commands[];
 extern const struct command sandbox_exec_commands[];
 extern const struct command sandbox_cp_commands[];
 extern const struct command doctor_commands[];
+extern const struct command setup_commands[];
 
 /* The option's last value: "" for one that takes none, and NULL if it was not given. */
 const char *invocation_option(const struct invocation *invocation, const char *name);

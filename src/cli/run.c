@@ -42,13 +42,16 @@ static int run_here(const struct invocation *invocation, struct span request, ou
     if (invocation_option(invocation, "network"))
         settings.engine.network = &network;
 
+    const char *isolation = invocation_option(invocation, "isolation");
+    if (isolation && isolation_find(span_of(isolation), &settings.engine.isolation, err) < 0)
+        return error_context(err, "--isolation");
+
     AUTO(local_drop) struct local_engine local = {0};
     AUTO(run_drop) struct run *run = NULL;
     if (local_open_for(&local, &settings, STORE_READ, err) < 0 ||
         local_run(&local, request, sink, context, &run, err) < 0)
         return error_result(err);
-    run_result_to_json(reply, run_result_of(run),
-                       engine_status_of(local.engine).traits->enforcement);
+    run_result_to_json(reply, run_result_of(run));
     return 0;
 }
 
@@ -193,7 +196,7 @@ static const struct option options[] = {
     {.name = "network",
      .value = "LIST",
      .help = "what it may reach: off, public, or hosts with commas; repeatable"},
-    {.name = "isolation", .value = "I", .help = "what enforces the boundary [native]"},
+    {.name = "isolation", .value = "I", .help = "native, gvisor or wasm [the setting isolation]"},
     {.name = "json", .help = "print the API's whole reply instead"},
     {0},
 };

@@ -116,6 +116,9 @@ static void add_defaults(struct setting_texts *texts)
         concurrency = 2 * (strtol(texts->text[pool], NULL, 10) & 0xFFFF);
     offer_default(texts, "concurrency", string_format("%ld", concurrency));
     offer_default(texts, "data_dir", usual_data_dir());
+    const char *data_dir = texts->text[setting_find(span_of("data_dir"))];
+    if (data_dir)
+        offer_default(texts, "setup_dir", string_format("%s/setup", data_dir));
     for (int index = 0; index < first_limit_setting; index++)
         setting_offer(texts, index, span_of(setting_table[index].usual), setting_table[index].name);
 }
@@ -256,6 +259,7 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
             return error_context(err, "%s", texts->source[index]);
     }
     out->engine.data_dir = out->data_dir;
+    out->engine.isolation = ISOLATION_NATIVE + out->isolation;
     out->environments = texts->environments.data;
     if (read_policies(texts, out, err) < 0)
         return error_result(err);

@@ -12,7 +12,7 @@ struct settings {
     const char *data_dir;
     const char *url;
     const char *environments; /* that section of the file, as JSON; NULL if it has none */
-    unsigned isolation;
+    unsigned isolation;       /* its place in ISOLATION_CHOICES */
     unsigned max_request_mb;
     bool no_auth;
     struct engine_config engine;

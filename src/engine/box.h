@@ -36,7 +36,8 @@ struct lifetime {
 
 /* Each list holds NUL-terminated strings. */
 struct box_request {
-    struct run_request run; /* its environment, variables, files, limits and network count */
+    struct run_request
+        run; /* its environment, isolation, variables, files, limits and network count */
     struct lifetime lifetime;
     struct buffer labels; /* KEY=value */
     struct buffer mounts; /* see isolation/host_mount.h */
@@ -102,6 +103,7 @@ void box_leave(struct box_visit *visit);
 
 const char *box_id(const struct box *box);
 const struct limits *box_limits(const struct box *box);
+const struct offer *box_isolation(const struct box *box);
 struct service *box_service(const struct box *box);
 struct commands *box_commands(const struct box *box);
 struct sessions *box_sessions(const struct box *box);

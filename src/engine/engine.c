@@ -30,15 +30,22 @@ struct engine {
     struct queue queue;
     struct boxes *boxes; /* only a server has them */
     char *data_path;
+    char *setup_path;
     struct jobs *jobs;
     bool was_healthy;
     bool was_broken;
 };
 
+static const struct offer *usual_offer(const struct engine *engine)
+{
+    const struct isolations *all = &engine->environments.terms.isolations;
+    return &all->offers[all->usual];
+}
+
 /* NULL until something has asked for it. */
 static const struct supply *default_supply(const struct engine *engine)
 {
-    return environments_current(&engine->environments, DEFAULT_ENVIRONMENT);
+    return environments_current(&engine->environments, usual_offer(engine), DEFAULT_ENVIRONMENT);
 }
 
 static void on_stirred(void *context)
@@ -163,7 +170,7 @@ static int open_parts(struct engine *engine, struct error *err)
     struct environments *environments = &engine->environments;
     struct supply_terms *terms = &environments->terms;
     if (store_open(&environments->sources.store, config->data_dir, config->store_use,
-                   terms->class->unprivileged_id(), err) < 0)
+                   native_isolation.unprivileged_id(), err) < 0)
         return error_result(err);
     const char *data_path = engine->data_path =
         config->data_dir ? realpath(config->data_dir, NULL) : NULL;
@@ -190,15 +197,21 @@ static int open_parts(struct engine *engine, struct error *err)
         jobs_tidy(engine->jobs);
     }
 
+    engine->setup_path = config->setup_dir ? realpath(config->setup_dir, NULL) : NULL;
     struct isolation_config wanted = {.programs = config->programs,
                                       .data_dir = data_path,
+                                      .setup_dir = engine->setup_path,
                                       .host_paths = buffer_span(&grants),
                                       .ca_files = buffer_span(&ca_files),
                                       .mountable = buffer_span(&mountable),
                                       .cgroups = config->cgroups,
                                       .cpus = config->cpus};
-    if (terms->class->open(terms->loop, &wanted, &terms->isolation, err) < 0 ||
-        (config->pool_size > 0 && !environments_supply(environments, DEFAULT_ENVIRONMENT, err)))
+    struct isolations *isolations = &terms->isolations;
+    if (isolations_open(isolations, terms->loop, wanted, config->isolation,
+                        config->allowed_isolations, err) < 0 ||
+        (config->pool_size > 0 &&
+         !environments_supply(environments, &isolations->offers[isolations->usual],
+                              DEFAULT_ENVIRONMENT, err)))
         return error_result(err);
     return 0;
 }
@@ -210,7 +223,6 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
     engine->config = *config;
     engine->events = events;
     engine->environments.terms = (struct supply_terms){.loop = loop,
-                                                       .class = &native_isolation,
                                                        .image_scratch = config->image_scratch,
                                                        .usual_limits = config->limits,
                                                        .pool_size = config->pool_size};
@@ -243,10 +255,10 @@ void engine_drop(struct engine **engine)
     jobs_drop(&dropped->jobs);
     environments_drop(&dropped->environments);
     disks_drop(&terms->disks);
-    if (terms->isolation)
-        terms->class->close(terms->isolation);
+    isolations_drop(&terms->isolations);
     queue_drop(&dropped->queue);
     free(dropped->data_path);
+    free(dropped->setup_path);
     free(dropped);
 }
 
@@ -331,8 +343,9 @@ struct engine_status engine_status_of(const struct engine *engine)
     return (struct engine_status){
         .healthy = engine->was_healthy && supply && supply_is_healthy(supply),
         .fault = supply ? supply->fault.text : "the default environment is not running",
-        .isolation = terms->class->name,
-        .traits = &terms->traits,
+        .isolations = &terms->isolations,
+        .isolation = usual_offer(engine)->class->name,
+        .traits = &usual_offer(engine)->traits,
         .config = &engine->config,
         .environment = supply ? &supply->environment : NULL,
         .catalog = supply ? &supply->catalog : NULL,

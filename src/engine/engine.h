@@ -14,6 +14,9 @@ struct engine_config {
     const char *programs;
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
+    const char *setup_dir;                    /* where `hutch setup` installs; may be NULL */
+    enum isolation_kind isolation;            /* for a request that names none */
+    const char *allowed_isolations; /* with commas between; NULL allows all that are set up */
     enum store_use store_use;
     enum image_scratch image_scratch;
     const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
@@ -100,8 +103,9 @@ const char *engine_declaration_of(const struct engine *engine, const char *name)
 struct engine_status {
     bool healthy;
     const char *fault; /* why not */
-    const char *isolation;
-    const struct isolation_traits *traits;
+    const struct isolations *isolations;
+    const char *isolation;                 /* the usual one */
+    const struct isolation_traits *traits; /* likewise */
     const struct engine_config *config;
     const struct environment *environment; /* the default; NULL only if it cannot be started */
     const struct catalog *catalog;         /* likewise */

@@ -115,6 +115,17 @@ int environments_find(const struct environments *all, const char *name, const st
         buffer_text(&names));
 }
 
+struct offer *environments_choose_isolation(struct environments *all, const char *name,
+                                            enum isolation_kind kind, unsigned needs,
+                                            struct error *err)
+{
+    bool found = false;
+    size_t place = place_of(all, name, &found);
+    if (found && all->records[place].image.layers.size > 0)
+        needs |= ABILITY_IMAGES;
+    return isolations_choose(&all->terms.isolations, kind, needs, err);
+}
+
 void environments_describe(const struct environments *all, const struct record *record,
                            struct buffer *out)
 {
@@ -124,28 +135,42 @@ void environments_describe(const struct environments *all, const struct record *
     record_describe(out, record, interpreters);
 }
 
-struct supply *environments_current(const struct environments *all, const char *name)
+struct supply *environments_current(const struct environments *all, const struct offer *offer,
+                                    const char *name)
 {
     struct supply *supply = TAILQ_FIRST(&all->supplies);
-    while (supply && (supply->retired || strcmp(supply->environment.name, name) != 0))
+    while (supply && (supply->retired || supply->offer != offer ||
+                      strcmp(supply->environment.name, name) != 0))
         supply = TAILQ_NEXT(supply, entry);
     return supply;
 }
 
-/* The default is always ready, so its successor starts at once. */
-static void retire_supply(struct environments *all, const char *name)
+/* The default environment is always ready under the usual isolation. */
+static bool is_standing(const struct environments *all, const struct offer *offer, const char *name)
 {
-    struct supply *old = environments_current(all, name);
+    return is_default(name) && offer->kind == all->terms.isolations.usual;
+}
+
+static void retire_supply(struct environments *all, struct offer *offer, const char *name)
+{
+    struct supply *old = environments_current(all, offer, name);
     if (!old)
         return;
     bool was_healthy = supply_is_healthy(old);
     supply_retire(old);
     struct error err;
-    struct supply *successor = is_default(name) ? environments_supply(all, name, &err) : NULL;
+    bool standing = is_standing(all, offer, name);
+    struct supply *successor = standing ? environments_supply(all, offer, name, &err) : NULL;
     if (successor)
         successor->presumed_healthy = was_healthy;
-    else if (is_default(name))
+    else if (standing)
         log_error("cannot start the environment %s: %s", name, err.text);
+}
+
+static void retire_supplies(struct environments *all, const char *name)
+{
+    for (enum isolation_kind kind = ISOLATION_NATIVE; kind < ISOLATION_COUNT; kind++)
+        retire_supply(all, &all->terms.isolations.offers[kind], name);
     environments_tidy(all);
 }
 
@@ -153,7 +178,7 @@ void environments_put(struct environments *all, struct record *record)
 {
     AUTO(string_drop) char *name = span_copy(span_of(record->name));
     insert(all, record);
-    retire_supply(all, name);
+    retire_supplies(all, name);
 }
 
 void environments_remove(struct environments *all, const char *name)
@@ -173,12 +198,13 @@ void environments_remove(struct environments *all, const char *name)
         memmove(&all->records[place], &all->records[place + 1],
                 (--all->record_count - place) * sizeof *all->records);
     }
-    retire_supply(all, name);
+    retire_supplies(all, name);
 }
 
-static bool is_spare(const struct supply *supply)
+static bool is_spare(const struct environments *all, const struct supply *supply)
 {
-    return supply->holders == 0 && (supply->retired || !is_default(supply->environment.name));
+    return supply->holders == 0 &&
+           (supply->retired || !is_standing(all, supply->offer, supply->environment.name));
 }
 
 static void make_room(struct environments *all)
@@ -187,17 +213,18 @@ static void make_room(struct environments *all)
     size_t count = 0;
     for (struct supply *supply = TAILQ_FIRST(&all->supplies); supply;
          supply = TAILQ_NEXT(supply, entry), count++)
-        if (is_spare(supply) && (!stalest || supply->used_ms < stalest->used_ms))
+        if (is_spare(all, supply) && (!stalest || supply->used_ms < stalest->used_ms))
             stalest = supply;
     if (count >= MAX_REALMS && stalest)
         close_supply(all, stalest);
 }
 
-static struct supply *open_supply(struct environments *all, struct environment *environment,
-                                  enum supply_style style, struct error *err)
+static struct supply *open_supply(struct environments *all, struct offer *offer,
+                                  struct environment *environment, enum supply_style style,
+                                  struct error *err)
 {
     make_room(all);
-    struct supply *supply = supply_open(&all->terms, environment, style, err);
+    struct supply *supply = supply_open(&all->terms, offer, environment, style, err);
     if (supply)
         TAILQ_INSERT_TAIL(&all->supplies, supply, entry);
     return supply;
@@ -216,22 +243,23 @@ static void warn_of_stale_packages(const struct environments *all, const struct 
     }
 }
 
-struct supply *environments_supply(struct environments *all, const char *name, struct error *err)
+struct supply *environments_supply(struct environments *all, struct offer *offer, const char *name,
+                                   struct error *err)
 {
-    struct supply *supply = environments_current(all, name);
+    struct supply *supply = environments_current(all, offer, name);
     const struct record *record = NULL;
     if (supply || environments_find(all, name, &record, err) < 0 || !record)
         return supply;
     warn_of_stale_packages(all, record);
     struct environment environment = environment_make(&all->sources, record, NULL);
-    return open_supply(all, &environment, is_default(name) ? SUPPLY_STANDING : SUPPLY_ON_DEMAND,
-                       err);
+    return open_supply(all, offer, &environment,
+                       is_standing(all, offer, name) ? SUPPLY_STANDING : SUPPLY_ON_DEMAND, err);
 }
 
-struct supply *environments_open_private(struct environments *all, struct environment *environment,
-                                         struct error *err)
+struct supply *environments_open_private(struct environments *all, struct offer *offer,
+                                         struct environment *environment, struct error *err)
 {
-    struct supply *supply = open_supply(all, environment, SUPPLY_BARE, err);
+    struct supply *supply = open_supply(all, offer, environment, SUPPLY_BARE, err);
     if (supply) {
         supply->retired = true;
         supply->holders = 1;
@@ -243,7 +271,7 @@ void environments_tidy(struct environments *all)
 {
     for (struct supply *next, *supply = TAILQ_FIRST(&all->supplies); supply; supply = next) {
         next = TAILQ_NEXT(supply, entry);
-        if (is_spare(supply) &&
+        if (is_spare(all, supply) &&
             (supply->retired || supply->broken || clock_ms() - supply->used_ms > IDLE_TIMEOUT_MS))
             close_supply(all, supply);
     }

@@ -28,6 +28,11 @@ void environments_drop(struct environments *all);
 int environments_find(const struct environments *all, const char *name, const struct record **out,
                       struct error *err);
 
+/* As isolations_choose, with whatever that environment needs besides, if there is one. */
+struct offer *environments_choose_isolation(struct environments *all, const char *name,
+                                            enum isolation_kind kind, unsigned needs,
+                                            struct error *err);
+
 /* As the API shows it. */
 void environments_describe(const struct environments *all, const struct record *record,
                            struct buffer *out);
@@ -38,12 +43,14 @@ void environments_put(struct environments *all, struct record *record);
 void environments_remove(struct environments *all, const char *name);
 
 /* The environment's supply, or NULL if it has none at present. */
-struct supply *environments_current(const struct environments *all, const char *name);
+struct supply *environments_current(const struct environments *all, const struct offer *offer,
+                                    const char *name);
 /* The same, but starts one if need be. It lasts while it is held. */
-struct supply *environments_supply(struct environments *all, const char *name, struct error *err);
+struct supply *environments_supply(struct environments *all, struct offer *offer, const char *name,
+                                   struct error *err);
 /* A supply of its own for a job, which takes over the environment. It comes held. */
-struct supply *environments_open_private(struct environments *all, struct environment *environment,
-                                         struct error *err);
+struct supply *environments_open_private(struct environments *all, struct offer *offer,
+                                         struct environment *environment, struct error *err);
 /* Closes the supplies that nobody holds and that are replaced, broken or long idle. */
 void environments_tidy(struct environments *all);
 

@@ -154,19 +154,37 @@ static int check_language(const struct supply *supply, const struct run_request 
                      supply->environment.missing[request->language].text);
 }
 
+static struct offer *choose_isolation(const struct queue *queue, const struct run_request *request,
+                                      struct error *err)
+{
+    bool is_program = request->command.size > 0 || request->language == LANGUAGE_BASH;
+    unsigned needs = is_program                                 ? ABILITY_PROGRAMS
+                     : request->language == LANGUAGE_JAVASCRIPT ? ABILITY_JAVASCRIPT
+                                                                : 0;
+    if (request->narrowed && request->narrowed->count > 0)
+        needs |= ABILITY_NETWORK;
+    return environments_choose_isolation(queue->environments, environment_of(request),
+                                         request->isolation, needs, err);
+}
+
 /* Chosen afresh each time, so that a run gets whatever its environment is when it starts. */
 static struct supply *supply_for(struct run *run)
 {
     struct error err;
     if (!run->supply && is_held_back(run->queue, &run->request))
         return NULL;
-    struct supply *supply =
-        run->supply
-            ?: environments_supply(run->queue->environments, environment_of(&run->request), &err);
+    struct supply *supply = run->supply;
+    struct offer *offer = supply ? NULL : choose_isolation(run->queue, &run->request, &err);
+    if (offer)
+        supply = environments_supply(run->queue->environments, offer, environment_of(&run->request),
+                                     &err);
     run->awaited_supply = supply;
     if (!supply && err.code == EBUSY)
         return NULL;
     if (supply && !supply->broken && check_language(supply, &run->request, &err) == 0) {
+        struct run_result *result = &run->execution.transcript.result;
+        result->usage.isolation = supply->offer->class->name;
+        result->usage.enforcement = supply->offer->traits.enforcement;
         supply->used_ms = clock_ms();
         return supply->running ? supply : NULL;
     }
@@ -275,10 +293,13 @@ static struct run *new_run(struct queue *queue, struct run_request *request,
 static int check_environment(struct queue *queue, const struct run_request *request,
                              struct error *err)
 {
+    struct offer *offer = choose_isolation(queue, request, err);
+    if (!offer)
+        return error_result(err);
     if (is_held_back(queue, request))
         return 0;
     const struct supply *supply =
-        environments_supply(queue->environments, environment_of(request), err);
+        environments_supply(queue->environments, offer, environment_of(request), err);
     if (supply)
         return check_language(supply, request, err);
     if (err->code != ENOENT)

@@ -5,6 +5,7 @@
 #include "engine/language.h"
 #include "engine/limits.h"
 #include "guest/protocol.h"
+#include "isolation/kinds.h"
 #include "net/policy.h"
 #include "net/refused.h"
 
@@ -18,7 +19,8 @@ struct file {
 
 struct run_request {
     enum language language;
-    char *environment;     /* NULL for the default */
+    enum isolation_kind isolation; /* zero for the usual one; see isolation_find */
+    char *environment;             /* NULL for the default */
     struct buffer command; /* NUL-terminated words to exec instead of any code; the engine's own */
     struct buffer code;
     bool code_is_text;       /* already decoded, so a coding line in it no longer applies */
@@ -79,6 +81,8 @@ struct run_result {
         double cpu_ms;
         uint64_t peak_memory_kb;
         const char *template; /* NULL when init exec'd the interpreter */
+        const char *isolation;
+        const char *enforcement; /* see struct isolation_traits */
     } usage;
 };
 

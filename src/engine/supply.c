@@ -157,15 +157,22 @@ static void empty(struct supply *supply)
     }
 }
 
+static bool has_templates(const struct supply *supply)
+{
+    return supply->host.class->template_start && !supply->environment.is_image;
+}
+
 static void on_up(void *context, const struct isolation_traits *traits)
 {
     struct supply *supply = context;
-    supply->terms->traits = *traits;
+    supply->offer->traits = *traits;
+    if (supply->host.class->abilities & ABILITY_LASTING)
+        supply->terms->traits = *traits;
     supply->running = true;
     (void)error_set(&supply->fault, EAGAIN, "the first sandbox is not ready yet");
     if (supply->style == SUPPLY_STANDING)
         add_standing_pool(supply, NULL, LANGUAGE_BASH);
-    if (!supply->environment.is_image)
+    if (has_templates(supply))
         catalog_start_standing(&supply->catalog);
     supply->terms->events.changed(supply->terms->events.context);
 }
@@ -183,16 +190,18 @@ static void on_down(void *context, const struct error *why, bool final)
         log_error("%s; starting another", why->text);
 }
 
-struct supply *supply_open(struct supply_terms *terms, struct environment *environment,
-                           enum supply_style style, struct error *err)
+struct supply *supply_open(struct supply_terms *terms, struct offer *offer,
+                           struct environment *environment, enum supply_style style,
+                           struct error *err)
 {
     struct supply *supply = NEW(struct supply);
     supply->terms = terms;
+    supply->offer = offer;
     supply->environment = *environment;
     *environment = (struct environment){0};
     supply->style = terms->pool_size > 0 ? style : SUPPLY_BARE;
     supply->host =
-        (struct guest_host){.loop = terms->loop, .class = terms->class, .disks = terms->disks};
+        (struct guest_host){.loop = terms->loop, .class = offer->class, .disks = terms->disks};
     supply->used_ms = clock_ms();
     (void)error_set(&supply->fault, EAGAIN, "the server is starting");
     TAILQ_INIT(&supply->pools);
@@ -210,7 +219,7 @@ struct supply *supply_open(struct supply_terms *terms, struct environment *envir
     /* A server's long-lived sandboxes are root in any environment. */
     spec.root_guests |= terms->pool_size > 0;
     struct realm_events events = {.up = on_up, .down = on_down, .context = supply};
-    if (terms->class->realm_open(terms->isolation, &spec, events, &supply->host.realm, err) == 0)
+    if (offer->class->realm_open(offer->isolation, &spec, events, &supply->host.realm, err) == 0)
         return supply;
     supply_close(supply);
     return NULL;
@@ -254,7 +263,7 @@ struct pool *supply_pool_for(struct supply *supply, const struct run_request *re
                              const unsigned scores[CATALOG_SIZE])
 {
     struct catalog_entry *source = NULL;
-    if (supply->style != SUPPLY_BARE && !supply->environment.is_image &&
+    if (supply->style != SUPPLY_BARE && has_templates(supply) &&
         launch_suits_fork(request, (struct span){0}))
         source = catalog_choose(&supply->catalog, request->language, scores);
     if (source && source->state != TEMPLATE_READY)

@@ -1,9 +1,10 @@
 /*
- * Keeps one environment's runs supplied with sandboxes: owns its realm, templates and pools, and
- * knows when they are failing.
+ * Keeps one environment's runs supplied with one isolation's sandboxes: owns its realm, templates
+ * and pools, and knows when they are failing.
  */
 #pragma once
 
+#include "engine/isolations.h"
 #include "engine/pool.h"
 
 struct supply;
@@ -24,14 +25,13 @@ enum image_scratch { SCRATCH_AUTO, SCRATCH_MEMORY, SCRATCH_DISK };
 /* What all supplies have in common. */
 struct supply_terms {
     struct event_base *loop;
-    const struct isolation_class *class;
-    struct isolation *isolation;
+    struct isolations isolations;
     struct supply_events events;
     struct disks *disks;
     enum image_scratch image_scratch;
     struct limits usual_limits;
     unsigned pool_size;             /* zero makes every supply bare */
-    struct isolation_traits traits; /* as the latest supply found them */
+    struct isolation_traits traits; /* as the latest supply that can keep disks found them */
 };
 
 enum supply_style {
@@ -43,6 +43,7 @@ enum supply_style {
 struct supply {
     TAILQ_ENTRY(supply) entry;
     struct supply_terms *terms;
+    struct offer *offer;
     struct environment environment;
     enum supply_style style;
     struct guest_host host;
@@ -65,8 +66,9 @@ struct supply {
 };
 
 /* Takes over the environment either way. */
-struct supply *supply_open(struct supply_terms *terms, struct environment *environment,
-                           enum supply_style style, struct error *err);
+struct supply *supply_open(struct supply_terms *terms, struct offer *offer,
+                           struct environment *environment, enum supply_style style,
+                           struct error *err);
 /* Drop the guests that came from it first. */
 void supply_close(struct supply *supply);
 

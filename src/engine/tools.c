@@ -22,7 +22,9 @@ struct run *tool_run(struct queue *queue, struct environment *environment,
     AUTO(run_request_drop) struct run_request wanted = *request;
     *request = (struct run_request){0};
     environment->is_for_job = true;
-    struct supply *supply = environments_open_private(queue->environments, environment, err);
+    struct offer *native = &queue->environments->terms.isolations.offers[ISOLATION_NATIVE];
+    struct supply *supply =
+        environments_open_private(queue->environments, native, environment, err);
     wanted.limits = limits_of(queue->config);
     return supply ? queue_submit_for_job(queue, supply, &wanted, events) : NULL;
 }

@@ -13,6 +13,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "isolation/host_mount.h"
+#include "isolation/kinds.h"
 #include "isolation/sockets.h"
 
 /* In the data folder. Only the operator can write to the first. */
@@ -59,8 +60,11 @@ enum cgroup_policy { CGROUPS_AUTO, CGROUPS_REQUIRE, CGROUPS_OFF };
 
 /* Each span here and below is a list of NUL-terminated strings. */
 struct isolation_config {
-    const char *programs; /* the folder of Hutch's helper programs and runtimes */
-    const char *data_dir; /* absolute; NULL if there is none */
+    const char *programs;  /* the folder of Hutch's helper programs and runtimes */
+    const char *data_dir;  /* absolute; NULL if there is none */
+    const char *setup_dir; /* absolute; holds a folder for each `hutch setup`; NULL if none */
+    /* For the others to build on, as a process can have only one. Its realms may all fail. */
+    struct isolation *native;
     /* What realms may show, besides what the files in INTERPRETERS_FOLDER name. */
     struct span host_paths;
     struct span ca_files;  /* joined, they make GUEST_CA_BUNDLE */
@@ -124,12 +128,14 @@ typedef void sandbox_measured(void *context, const struct sandbox_usage *usage);
 
 struct isolation_class {
     const char *name;
+    unsigned abilities;
 
+    /* Quick, and before privileges are shed. Fails with ENOENT if it is not set up. */
     int (*open)(struct event_base *loop, const struct isolation_config *config,
                 struct isolation **out, struct error *err);
     /* Close every realm first. Returns once nothing is left on the host. */
     void (*close)(struct isolation *isolation);
-    /* Gives up what the calling process needed only for `open`. */
+    /* These two are native's alone. Gives up what the calling process needed only for `open`. */
     int (*shed_privileges)(struct error *err);
     /* The uid and gid that the process has after that, or -1 if they stay as they are. */
     uid_t (*unprivileged_id)(void);
@@ -139,7 +145,7 @@ struct isolation_class {
     /* Release its sandboxes and templates first. Not from within its own events. */
     void (*realm_close)(struct realm *realm);
 
-    /* arguments and variables are lists of NUL-terminated strings. */
+    /* arguments and variables are lists of NUL-terminated strings. NULL if it has no templates. */
     int (*template_start)(struct realm *realm, struct span arguments, struct span variables,
                           struct template_events events, struct template **out, struct error *err);
     /* The process lives on until its last fork has ended. */
@@ -174,3 +180,5 @@ struct isolation_class {
 };
 
 extern const struct isolation_class native_isolation;
+extern const struct isolation_class gvisor_isolation;
+extern const struct isolation_class wasm_isolation;

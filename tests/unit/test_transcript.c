@@ -84,7 +84,7 @@ TEST(any_frames_give_well_formed_replies)
         }
         end_with_code(&transcript, (int)draw(&seed, 2));
         struct buffer reply = {0};
-        run_result_to_json(&reply, &transcript.result, "soft");
+        run_result_to_json(&reply, &transcript.result);
         assert_is_json(&reply);
         ragflow_write_reply(&reply, (enum ragflow_reply)draw(&seed, 3), &transcript.result);
         assert_is_json(&reply);

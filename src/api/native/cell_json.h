@@ -2,10 +2,11 @@
 #pragma once
 
 #include "engine/context.h"
+#include "engine/isolations.h"
 
 void context_to_json(struct buffer *out, const struct context *context);
 void cell_result_to_json(struct buffer *out, const struct cell_result *result,
-                         const struct refused_hosts *refused, const char *enforcement);
+                         const struct refused_hosts *refused, const struct offer *isolation);
 
 /* How much of a cell's result a stream has sent, so that a slow client costs no memory. */
 struct cell_cursor {

@@ -30,11 +30,13 @@ static void write_number_or_null(struct buffer *out, const char *name, bool is_k
 }
 
 void cell_result_to_json(struct buffer *out, const struct cell_result *result,
-                         const struct refused_hosts *refused, const char *enforcement)
+                         const struct refused_hosts *refused, const struct offer *isolation)
 {
     struct run_result run = result->run;
     run.refused_hosts = *refused;
-    run_result_to_json(out, &run, enforcement);
+    run.usage.isolation = isolation->class->name;
+    run.usage.enforcement = isolation->traits.enforcement;
+    run_result_to_json(out, &run);
     buffer_truncate(out, out->size - 1); /* reopens the object */
 
     size_t shown_result = result->display_count;

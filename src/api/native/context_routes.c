@@ -8,6 +8,7 @@ struct context_call {
     struct box_call call;
     struct contexts *contexts; /* only while the request is being read */
     struct cell *cell;
+    const struct offer *isolation;
     struct cell_cursor cursor;
     bool is_done;
 };
@@ -25,6 +26,7 @@ static void serve(struct api *api, struct http_request *request,
     struct error err;
     if (!self)
         return;
+    self->isolation = box_isolation(self->call.visit.box);
     self->contexts = box_contexts(self->call.visit.box);
     if (act(self, &err) < 0)
         box_call_refuse(&self->call, box_refusal(&err));
@@ -61,8 +63,7 @@ static void reply_with(struct context_call *self, unsigned status, const struct 
 static void write_result(struct context_call *self, struct buffer *out)
 {
     AUTO(refused_hosts_drop) struct refused_hosts refused = box_take_refused(self->call.visit.box);
-    cell_result_to_json(out, cell_result_of(self->cell), &refused,
-                        engine_status_of(self->call.api->engine).traits->enforcement);
+    cell_result_to_json(out, cell_result_of(self->cell), &refused, self->isolation);
 }
 
 static bool produce(void *context, struct buffer *out)

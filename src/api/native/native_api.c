@@ -70,6 +70,8 @@ static void get_status(struct api *api, struct http_request *request)
     json_write_text_member(&body, "version", HUTCH_VERSION);
     json_write_text_member(&body, "url", api->url);
     json_write_text_member(&body, "isolation", status.isolation);
+    json_write_key(&body, "isolations");
+    isolations_describe(status.isolations, &body);
     json_write_text_member(&body, "enforcement",
                            status.traits->enforcement[0] ? status.traits->enforcement : NULL);
     buffer_add_text(&body, ",\"interpreters\":{");

@@ -22,8 +22,7 @@ struct exchange {
 
 static void write_result(const struct exchange *exchange, struct buffer *out)
 {
-    run_result_to_json(out, run_result_of(exchange->run),
-                       engine_status_of(exchange->api->engine).traits->enforcement);
+    run_result_to_json(out, run_result_of(exchange->run));
 }
 
 static bool produce(void *context, struct buffer *out)

@@ -14,8 +14,7 @@ int run_request_from_json(struct span body, const struct engine_config *config,
 int run_request_read_fields(struct span object, const char *names, const struct limits *ceilings,
                             struct run_request *out, struct error *err);
 
-void run_result_to_json(struct buffer *out, const struct run_result *result,
-                        const char *enforcement);
+void run_result_to_json(struct buffer *out, const struct run_result *result);
 
 /* A member holding the bytes as text, and beside it base64_name if they are not UTF-8. */
 void write_bytes_member(struct buffer *out, const char *name, const char *base64_name,

@@ -69,8 +69,7 @@ static void write_artifacts(struct buffer *out, const struct run_result *result)
     buffer_add_text(out, "]");
 }
 
-void run_result_to_json(struct buffer *out, const struct run_result *result,
-                        const char *enforcement)
+void run_result_to_json(struct buffer *out, const struct run_result *result)
 {
     buffer_printf(out, "{\"status\":\"%s\",\"result\":", run_status_name(result->status));
     json_write_compact(out, result->value.size > 0 ? buffer_span(&result->value) : span_of("null"));
@@ -88,6 +87,7 @@ void run_result_to_json(struct buffer *out, const struct run_result *result,
                   result->usage.peak_memory_kb);
     json_write_text_member(out, "start", result->usage.template ? "fork" : "exec");
     json_write_text_member(out, "template", result->usage.template);
-    json_write_text_member(out, "enforcement", enforcement);
+    json_write_text_member(out, "isolation", result->usage.isolation);
+    json_write_text_member(out, "enforcement", result->usage.enforcement);
     buffer_add_text(out, "}}");
 }

@@ -177,14 +177,6 @@ static int read_limits(struct reader *reader, struct span value)
     return 0;
 }
 
-static int require_only(struct reader *reader, struct span value, const char *choice)
-{
-    if (!json_string_is(value, choice))
-        return error_set(reader->err, EINVAL, "%.*s is not available; this server has only \"%s\"",
-                         SPAN_FORMAT(value), choice);
-    return 0;
-}
-
 static int read_environment(struct reader *reader, struct span value)
 {
     AUTO(buffer_drop) struct buffer name = {0};
@@ -200,7 +192,10 @@ static int read_environment(struct reader *reader, struct span value)
 
 static int read_isolation(struct reader *reader, struct span value)
 {
-    return require_only(reader, value, "native");
+    AUTO(buffer_drop) struct buffer name = {0};
+    if (read_text(value, &name, reader->err) < 0)
+        return error_result(reader->err);
+    return isolation_find(buffer_span(&name), &reader->request->isolation, reader->err);
 }
 
 static int read_network_entries(struct span value, struct network_policy *out, struct error *err)

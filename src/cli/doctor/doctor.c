@@ -13,14 +13,14 @@
 void report(struct doctor *doctor, enum verdict verdict, const char *subject, const char *finding,
             const char *fix)
 {
-    static const char *const labels[] = {"ok", "warning", "FAILED"};
+    static const char *const labels[] = {"ok", "warning", "FAILED", "absent"};
     printf("%-8s %-16s %s\n", labels[verdict], subject, finding);
     struct span lines = span_of(verdict == WORKS ? NULL : fix);
     const char *label = "fix:";
     for (struct span line; span_split(&lines, '\n', &line); label = "")
         printf("%13s %.*s\n", label, (int)line.size, line.data);
     (void)fflush(stdout);
-    doctor->failed |= verdict == FAILS;
+    doctor->failed |= verdict == FAILS && doctor->subject == doctor->needed;
 }
 
 static void on_done(void *finished)
@@ -58,9 +58,8 @@ void try_script(struct doctor *doctor, const char *script, struct trial_terms te
     buffer_add_span(outcome, first);
 }
 
-/* On failure, *outcome says why. Otherwise it is the trimmed output, or the error's type. */
-static bool try_code(struct doctor *doctor, enum language language, const char *code,
-                     const char *limits, struct buffer *outcome, bool *forked)
+bool try_code(struct doctor *doctor, enum language language, const char *code, const char *limits,
+              struct buffer *outcome, bool *forked)
 {
     AUTO(buffer_drop) struct buffer request = {0};
     AUTO(run_drop) struct run *run = NULL;
@@ -233,33 +232,77 @@ static void check_interpreter(struct doctor *doctor, size_t index)
     }
 }
 
-static int examine(const struct invocation *invocation)
+bool open_isolation(struct doctor *doctor, const struct engine_config *config,
+                    enum isolation_kind kind)
 {
-    struct doctor doctor = {0};
-    struct engine_config config = invocation->settings.engine;
-    struct utsname system = {0};
+    struct engine_config own = *config;
+    struct error err;
+    own.isolation = doctor->subject = kind;
+    local_drop(&doctor->local);
+    if (local_open(&doctor->local, &own, &err) == 0)
+        return true;
+    const char *reason = strstr(err.text, "not available: ");
+    report(doctor, kind == doctor->needed ? FAILS : ABSENT, isolation_name(kind),
+           reason ?: err.text, NULL);
+    return false;
+}
+
+static void check_native(struct doctor *doctor, const struct engine_config *config)
+{
+    struct engine_config own = *config;
     struct error err;
     bool has_root_layer = false;
-    (void)uname(&system);
-    printf("Linux %s on %s\n\n", system.release, system.machine);
+    own.isolation = doctor->subject = ISOLATION_NATIVE;
+    own.allowed_isolations = "native";
+    if (local_open(&doctor->local, &own, &err) < 0) {
+        report(doctor, FAILS, "set-up", "cannot start", err.text);
+    } else if (check_namespaces(doctor)) {
+        check_layers(doctor);
+        check_gateway(doctor);
+        has_root_layer = check_root_guest(doctor);
+        for (size_t i = 0; i < COUNT(interpreter_checks); i++)
+            check_interpreter(doctor, i);
+    }
+    local_drop(&doctor->local);
+    if (has_root_layer)
+        check_disks(doctor, &own);
+}
+
+static void (*const checks[ISOLATION_COUNT])(struct doctor *, const struct engine_config *) = {
+    [ISOLATION_NATIVE] = check_native,
+    [ISOLATION_GVISOR] = check_gvisor,
+    [ISOLATION_WASM] = check_wasm,
+};
+
+static void check_isolation(struct doctor *doctor, const struct settings *settings,
+                            enum isolation_kind kind)
+{
+    struct engine_config config = settings->engine;
     config.pool_size = 1;
     config.upstream =
         (struct upstream_config){.pins = GATEWAY_TRIAL_NAME "=127.0.0.1", .quiet = true};
     config.network = NULL;
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         config.ceilings.value[limit] = limit_rules[limit].most;
-    if (local_open(&doctor.local, &config, &err) < 0) {
-        report(&doctor, FAILS, "set-up", "cannot start", err.text);
-    } else if (check_namespaces(&doctor)) {
-        check_layers(&doctor);
-        check_gateway(&doctor);
-        has_root_layer = check_root_guest(&doctor);
-        for (size_t i = 0; i < COUNT(interpreter_checks); i++)
-            check_interpreter(&doctor, i);
-    }
-    local_drop(&doctor.local);
-    if (has_root_layer)
-        check_disks(&doctor, &config);
+    checks[kind](doctor, &config);
+    local_drop(&doctor->local);
+}
+
+int examine_isolation(const struct settings *settings, enum isolation_kind kind)
+{
+    struct doctor doctor = {.needed = kind};
+    check_isolation(&doctor, settings, kind);
+    return doctor.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int examine(const struct invocation *invocation)
+{
+    struct doctor doctor = {.needed = invocation->settings.engine.isolation};
+    struct utsname system = {0};
+    (void)uname(&system);
+    printf("Linux %s on %s\n\n", system.release, system.machine);
+    for (enum isolation_kind kind = ISOLATION_NATIVE; kind < ISOLATION_COUNT; kind++)
+        check_isolation(&doctor, &invocation->settings, kind);
     return doctor.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

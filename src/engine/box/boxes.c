@@ -124,9 +124,12 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
             most);
         return NULL;
     }
-    if (store_check_space(&boxes->environments->sources.store, err) < 0 ||
+    const struct offer *offer = isolations_choose(&boxes->environments->terms.isolations,
+                                                  request->run.isolation, ABILITY_LASTING, err);
+    if (!offer || store_check_space(&boxes->environments->sources.store, err) < 0 ||
         lay_foundation(boxes, request, &terms.foundation, err) < 0)
         return NULL;
+    terms.isolation = offer->kind;
     terms.variables = buffer_take(&request->run.variables);
     terms.labels = buffer_take(&request->labels);
     terms.mounts = buffer_take(&request->mounts);
@@ -227,6 +230,11 @@ const char *box_id(const struct box *box)
 const struct limits *box_limits(const struct box *box)
 {
     return &box->terms.limits;
+}
+
+const struct offer *box_isolation(const struct box *box)
+{
+    return &box->boxes->environments->terms.isolations.offers[box->terms.isolation];
 }
 
 struct lifetime box_lifetime(const struct box *box)

@@ -48,6 +48,7 @@ void box_write_record(struct buffer *out, const struct box_terms *terms)
     write_number(out, "interrupted_us", (double)terms->interrupted_us);
     json_write_text_member(out, "disk", disk_id(terms->disk));
     write_number(out, "disk_bytes", (double)terms->disk_bytes);
+    json_write_text_member(out, "isolation", isolation_name(terms->isolation));
     json_write_text_member(out, "snapshot", terms->snapshot);
     limits_write_member(out, "limits", &terms->limits);
     json_write_text_member(out, "network", network.data);
@@ -114,7 +115,7 @@ int box_read_record(const struct boxes *boxes, struct span text, struct box_term
                     struct error *err)
 {
     struct span object;
-    *out = (struct box_terms){0};
+    *out = (struct box_terms){.isolation = ISOLATION_NATIVE};
     if (read_common(boxes, text, &object, &out->id, &out->foundation, err) < 0)
         return error_result(err);
     out->wanted = read_choice(json_get(object, "state"), box_state_names, BOX_STOPPED);
@@ -132,6 +133,9 @@ int box_read_record(const struct boxes *boxes, struct span text, struct box_term
                                                limit_rules[limit].usual);
     AUTO(string_drop) char *network = json_copy_string(json_get(object, "network"));
     AUTO(string_drop) char *disk = json_copy_string(json_get(object, "disk"));
+    AUTO(string_drop) char *isolation = json_copy_string(json_get(object, "isolation"));
+    if (isolation && isolation_find(span_of(isolation), &out->isolation, err) < 0)
+        return error_context(err, "its isolation");
     if (network &&
         policy_add_list(out->narrowed = NEW(struct network_policy), span_of(network), err) < 0)
         return error_context(err, "its network");
@@ -226,6 +230,7 @@ void box_describe(struct buffer *out, const struct box *box)
     json_write_text_member(out, "id", terms->id.text);
     json_write_text_member(out, "state", box_state_names[box_state_of(box)]);
     json_write_text_member(out, "environment", terms->foundation.environment);
+    json_write_text_member(out, "isolation", isolation_name(terms->isolation));
     json_write_text_member(out, "snapshot", terms->snapshot);
     write_time(out, "created_at", terms->created_us);
     write_time(out, "expires_at", terms->expires_us);

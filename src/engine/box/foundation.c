@@ -56,32 +56,35 @@ void foundation_drop(struct foundation *foundation)
     string_drop(&foundation->pinned);
 }
 
-static struct supply *supply_with_pin(const struct boxes *boxes, const char *pinned)
+static struct supply *supply_with_pin(const struct boxes *boxes, const struct offer *offer,
+                                      const char *pinned)
 {
     for (const struct box *box = TAILQ_FIRST(&boxes->all); box; box = TAILQ_NEXT(box, entry))
-        if (box->supply && !box->supply->broken &&
+        if (box->supply && box->supply->offer == offer && !box->supply->broken &&
             strcmp(box->terms.foundation.pinned, pinned) == 0)
             return box->supply;
     return NULL;
 }
 
-struct supply *foundation_supply(const struct boxes *boxes, struct foundation *foundation,
-                                 struct error *err)
+struct supply *foundation_supply(const struct boxes *boxes, enum isolation_kind isolation,
+                                 struct foundation *foundation, struct error *err)
 {
     AUTO(record_drop) struct record pinned = {0};
     const struct record *current = NULL;
-    if (record_read(span_of(foundation->pinned), &pinned, err) < 0)
+    struct offer *offer =
+        isolations_choose(&boxes->environments->terms.isolations, isolation, ABILITY_LASTING, err);
+    if (!offer || record_read(span_of(foundation->pinned), &pinned, err) < 0)
         return NULL;
     struct supply *supply = NULL;
     if (environments_find(boxes->environments, foundation->environment, &current, err) == 0 &&
         span_equals(buffer_span(&current->image.layers), buffer_span(&pinned.image.layers))) {
         string_drop(&foundation->pinned);
         foundation->pinned = text_of(current);
-        supply = environments_supply(boxes->environments, foundation->environment, err);
-    } else if (!(supply = supply_with_pin(boxes, foundation->pinned))) {
+        supply = environments_supply(boxes->environments, offer, foundation->environment, err);
+    } else if (!(supply = supply_with_pin(boxes, offer, foundation->pinned))) {
         struct environment environment =
             environment_make(&boxes->environments->sources, &pinned, NULL);
-        return environments_open_private(boxes->environments, &environment, err);
+        return environments_open_private(boxes->environments, offer, &environment, err);
     }
     if (supply)
         supply_hold(supply);

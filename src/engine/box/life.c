@@ -275,7 +275,8 @@ static void try_to_start(struct box *box)
         queue->events.is_being_prepared(queue->events.context, box->terms.foundation.environment))
         return;
     if (!box->supply)
-        box->supply = foundation_supply(box->boxes, &box->terms.foundation, &err);
+        box->supply =
+            foundation_supply(box->boxes, box->terms.isolation, &box->terms.foundation, &err);
     if (box->supply && box->supply->broken)
         fail_to_start(box, span_of(box->supply->fault.text));
     else if (!box->supply || (box->supply->running && prepare(box, &err) < 0))

@@ -34,6 +34,7 @@ struct box_terms {
     enum box_state wanted; /* running, paused or stopped */
     char *interruption; /* why its processes last ended unasked, or it would not start; or NULL */
     uint64_t interrupted_us;
+    enum isolation_kind isolation; /* never ISOLATION_USUAL, which may change */
     struct foundation foundation;
     struct disk *disk; /* NULL until it first starts */
     uint64_t disk_bytes;
@@ -187,8 +188,8 @@ void foundation_add_layer(const struct boxes *boxes, struct foundation *foundati
 void foundation_drop(struct foundation *foundation);
 /* A held supply for it. The pin moves on to the environment's present state if its image is the
  * same. */
-struct supply *foundation_supply(const struct boxes *boxes, struct foundation *foundation,
-                                 struct error *err);
+struct supply *foundation_supply(const struct boxes *boxes, enum isolation_kind isolation,
+                                 struct foundation *foundation, struct error *err);
 
 /* documents.c */
 

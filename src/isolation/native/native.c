@@ -230,6 +230,7 @@ static int native_open(struct event_base *loop, const struct isolation_config *c
 
 const struct isolation_class native_isolation = {
     .name = "native",
+    .abilities = ABILITY_ALL,
     .open = native_open,
     .close = native_close,
     .shed_privileges = host_ids_shed_root,
