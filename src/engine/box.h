@@ -42,6 +42,9 @@ struct box_request {
     struct buffer labels; /* KEY=value */
     struct buffer mounts; /* see isolation/host_mount.h */
     char *snapshot;       /* to start from, or NULL */
+    char *layer;          /* a portable snapshot to lay over that or the environment, or NULL */
+    /* In place of the operator's network, until the server stops. Borrowed; NULL is the usual. */
+    const struct network_policy *granted;
 };
 
 void box_request_drop(struct box_request *request);
@@ -63,6 +66,9 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
                             struct box_task_events events, struct error *err);
 struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
                               struct error *err);
+/* The same, but only of its own files outside the system's folders, so that it suits any image. */
+struct box_task *box_snapshot_portable(struct box *box, const char *name,
+                                       struct box_task_events events, struct error *err);
 
 enum box_action { BOX_INSPECT, BOX_PAUSE, BOX_RESUME, BOX_STOP, BOX_RESTART, BOX_DELETE };
 
@@ -87,6 +93,7 @@ void boxes_list(const struct boxes *boxes, const struct box_filter *filter, stru
 
 /* Writes {"snapshots": [...]}, the newest first. */
 void snapshots_list(const struct boxes *boxes, struct buffer *out);
+bool snapshots_have(const struct boxes *boxes, const char *id);
 /* Sandboxes made from it keep their files. NULL, with ENOENT, if there is no such snapshot. */
 struct box_task *snapshot_delete(struct boxes *boxes, struct span id, struct box_task_events events,
                                  struct error *err);

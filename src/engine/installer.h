@@ -24,6 +24,8 @@ void installer_drop(struct installer **installer);
 
 /* The hosts that those settings name, as a list of "host:port". They may be private. */
 struct span installer_hosts(const struct installer *installer, enum language language);
+/* Adds such a list to a policy. */
+int installer_trust_hosts(struct network_policy *policy, struct span hosts, struct error *err);
 /* The folders that they name as an index or for links, which an installation is shown. */
 struct span installer_folders(const struct installer *installer);
 
@@ -41,3 +43,10 @@ void package_change_drop(struct package_change *change);
  */
 void installer_write_request(const struct installer *installer, enum language language,
                              const struct package_change *change, struct run_request *out);
+
+/*
+ * For a guest that calls pip and npm itself: adds the files, named from within that folder, and the
+ * variables that lead to them. They hold logins. The CAs in authorities.pem are left to the caller.
+ */
+void installer_write_configuration(const struct installer *installer, const char *folder,
+                                   struct run_request *out);

@@ -19,6 +19,7 @@ void jobs_drop(struct jobs **jobs);
 
 /* Adds the host's folders that jobs may be shown, each NUL-terminated. */
 void jobs_list_host_paths(const struct jobs *jobs, struct buffer *paths);
+const struct installer *jobs_installer(const struct jobs *jobs);
 /* Whether a job from the configuration file has yet to finish with that environment. */
 bool jobs_are_declaring(const struct jobs *jobs, const char *name);
 bool jobs_are_idle(const struct jobs *jobs);

@@ -96,6 +96,7 @@ static void end_session(struct session *session, const struct error *why)
     event_free(session->wake);
     buffer_drop(&session->legacy);
     buffer_drop(&session->idle_output);
+    free((char *)session->spec.arguments.data);
     free((char *)session->spec.variables.data);
     free((char *)session->spec.folder);
     free((char *)session->spec.user);
@@ -336,7 +337,8 @@ int session_create(struct sessions *sessions, const char *name, const struct pro
     *session = (struct session){
         .sessions = sessions,
         .name = string_format("%s", name),
-        .spec = {.variables = {span_copy(spec->variables), spec->variables.size},
+        .spec = {.arguments = {span_copy(spec->arguments), spec->arguments.size},
+                 .variables = {span_copy(spec->variables), spec->variables.size},
                  .without_default_variables = spec->without_default_variables,
                  .folder = spec->folder ? string_format("%s", spec->folder) : NULL,
                  .user = spec->user ? string_format("%s", spec->user) : NULL},

@@ -37,7 +37,8 @@ struct sessions *sessions_new(struct service *service);
 void sessions_drop(struct sessions **sessions, const char *why);
 
 /*
- * Of the spec, only the variables, folder and user count. The shell starts with the first command.
+ * Of the spec, only the variables, folder and user count, and a first argument, if there is one,
+ * names the bash. The shell starts with the first command.
  * Fails with EINVAL for a bad name, EEXIST, or EBUSY when there are too many.
  */
 int session_create(struct sessions *sessions, const char *name, const struct process_spec *spec,

@@ -10,7 +10,7 @@
 #include "engine/command.h"
 
 /* The outer loop is for a stray `break`. Our own commands go untraced under `set -x`. */
-static const char arguments[] = "bash\0--norc\0-c\0"
+static const char arguments[] = "--norc\0-c\0"
                                 ". " GUEST_PROGRAMS "/hutch_session.sh || exit; "
                                 "while { builtin :; } 2>/dev/null; do "
                                 "while { __hutch_next; } 2>/dev/null; do "
@@ -170,7 +170,10 @@ int shell_start(struct service *service, struct process_spec spec, struct span l
                 struct shell_events events, struct shell **out, struct error *err)
 {
     spec.kind = PROCESS_PROGRAM;
-    spec.arguments = (struct span){arguments, sizeof arguments};
+    AUTO(buffer_drop) struct buffer words = {0};
+    buffer_add_entry(&words, spec.arguments.size > 0 ? spec.arguments.data : "bash");
+    buffer_add(&words, arguments, sizeof arguments);
+    spec.arguments = buffer_span(&words);
     spec.options = (struct process_options){.has_channel = true, .merges_output = true};
     /* The legacy has a folder of its own, and the first may be gone by now. */
     if (legacy.size > 0)

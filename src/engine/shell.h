@@ -16,8 +16,7 @@ struct shell_events {
     void *context;
 };
 
-/* Of the spec, only the variables, folder and user count. `legacy` is a former shell's, or empty.
- */
+/* The spec is as for session_create. `legacy` is a former shell's, or empty. */
 int shell_start(struct service *service, struct process_spec spec, struct span legacy,
                 struct shell_events events, struct shell **out, struct error *err);
 /* Kills the shell and its present command, but not its background jobs. *shell may be NULL. */

@@ -5,8 +5,9 @@
  *   layers/DIGEST/           a layer of an image, unpacked
  *   packages/ID/content/     one language's packages; never changed
  *   drafts/ID/content/       being filled by a job, or waiting to be deleted
- * disks/ID/content/        a sandbox's own files, or a snapshot's
- *   uploads/ID                              an image's archive, waiting for its job
+ *   disks/ID/content/        a sandbox's own files, or a snapshot's
+ *   uploads/ID               an archive, waiting for its job or agent run
+ *   agent-runs/ID/           the exception to what follows: see agent/run/archive.h
  *
  * The server only ever makes and renames these. What is inside them came from a guest, and only
  * sandboxes read or delete it.
@@ -28,6 +29,7 @@ enum shelf {
     SHELF_DRAFTS,
     SHELF_DISKS,
     SHELF_UPLOADS,
+    SHELF_AGENT_RUNS,
     SHELF_COUNT
 };
 

@@ -69,7 +69,7 @@ int upload_finish(struct upload *upload, struct error *err)
     if (err->code != 0)
         return error_result(err);
     if (upload->size == 0)
-        return error_set(err, EINVAL, "the body is empty; send the bytes of an image's archive");
+        return error_set(err, EINVAL, "the body is empty; send the bytes of an archive");
     make_room(shelf);
     return renameat(shelf, name, shelf, upload->id) < 0 ? error_errno(err, "store the upload") : 0;
 }

@@ -91,6 +91,7 @@ void box_request_drop(struct box_request *request)
     buffer_drop(&request->labels);
     buffer_drop(&request->mounts);
     string_drop(&request->snapshot);
+    string_drop(&request->layer);
 }
 
 static int lay_foundation(const struct boxes *boxes, const struct box_request *request,
@@ -106,6 +107,23 @@ static int lay_foundation(const struct boxes *boxes, const struct box_request *r
         return error_set(err, EINVAL, "environment: the snapshot was taken on %s; leave this out",
                          snapshot->foundation.environment);
     *out = foundation_copy(boxes, &snapshot->foundation);
+    return 0;
+}
+
+static int lay_portable(const struct boxes *boxes, const char *name, struct foundation *foundation,
+                        struct error *err)
+{
+    const struct snapshot *snapshot = snapshots_find(boxes, span_of(name), err);
+    if (!snapshot) {
+        foundation_drop(foundation);
+        return error_result(err);
+    }
+    const struct disk *top = snapshot->foundation.layers[snapshot->foundation.layer_count - 1];
+    /* Overlayfs refuses a layer twice. */
+    for (size_t i = 0; i < foundation->layer_count; i++)
+        if (foundation->layers[i] == top)
+            return 0;
+    foundation_add_layer(boxes, foundation, disk_id(top));
     return 0;
 }
 
@@ -127,7 +145,8 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
     const struct offer *offer = isolations_choose(&boxes->environments->terms.isolations,
                                                   request->run.isolation, ABILITY_LASTING, err);
     if (!offer || store_check_space(&boxes->environments->sources.store, err) < 0 ||
-        lay_foundation(boxes, request, &terms.foundation, err) < 0)
+        lay_foundation(boxes, request, &terms.foundation, err) < 0 ||
+        (request->layer && lay_portable(boxes, request->layer, &terms.foundation, err) < 0))
         return NULL;
     terms.isolation = offer->kind;
     terms.variables = buffer_take(&request->run.variables);
@@ -139,6 +158,7 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
     request->run.narrowed = NULL;
     struct box *box = box_new(boxes, terms);
     box->is_new = true;
+    box->granted = request->granted;
     box_renew(box);
     launch_write_files(&box->first_files, &request->run);
     struct box_task *task = task_new(boxes, box, BOX_RUNNING, events);

@@ -238,7 +238,7 @@ void box_describe(struct buffer *out, const struct box *box)
     describe_labels_and_mounts(out, terms);
     limits_write_member(out, "limits", &terms->limits);
     json_write_key(out, "network");
-    policy_write_json(out, terms->narrowed ?: box->boxes->queue->config->network);
+    policy_write_json(out, terms->narrowed ?: box->granted ?: box->boxes->queue->config->network);
     describe_usage(out, box);
     buffer_add_text(out, terms->interruption ? ",\"interruption\":{" : ",\"interruption\":null");
     if (terms->interruption) {

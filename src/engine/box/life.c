@@ -218,7 +218,8 @@ static void open_gateway(struct box *box)
 {
     const struct queue *queue = box->boxes->queue;
     box->gateway = gateway_open(queue->egress, guest_socket_source(box->guest),
-                                queue->config->network, box->terms.narrowed, on_gateway_ready, box);
+                                box->granted ?: queue->config->network, box->terms.narrowed,
+                                on_gateway_ready, box);
 }
 
 static void on_first_frame(void *context, const struct frame *frame)

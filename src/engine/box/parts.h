@@ -62,10 +62,11 @@ struct box {
     struct event *watch; /* for its limits and expiry */
     LIST_HEAD(, box_task) tasks;
     LIST_HEAD(, box_visit) visits;
-    bool is_new;      /* its creation has not been acknowledged */
-    bool restoring;   /* it was running when the last server stopped */
-    bool must_end;    /* before it goes on as wanted */
-    bool interrupted; /* and the terms' interruption says why */
+    const struct network_policy *granted; /* see struct box_request */
+    bool is_new;                          /* its creation has not been acknowledged */
+    bool restoring;                       /* it was running when the last server stopped */
+    bool must_end;                        /* before it goes on as wanted */
+    bool interrupted;                     /* and the terms' interruption says why */
     bool stopped_unasked;
     double used_ms;
     unsigned recent_losses;

@@ -22,6 +22,7 @@ struct box_copy {
     struct snapshot *snapshot;
     struct run *run;
     struct event *space_watch;
+    bool is_portable;
 };
 
 /* Outlives its sandbox, which may go on as soon as the copy is made. */
@@ -184,6 +185,14 @@ static int start_copying(struct box_copy *copy, struct error *err)
     /* The attributes hold which folders hide those beneath them, so losing one must be an error. */
     static const char command[] = "/bin/cp\0-a\0--preserve=xattr\0--reflink=auto\0" GUEST_PREVIOUS
                                   "/" DISK_FILES "\0" GUEST_DRAFT;
+    /* This one must hide nothing, whatever it is laid over. */
+    static const char portable[] =
+        "/bin/sh\0-ec\0"
+        "mkdir -m 755 " GUEST_DRAFT "/" DISK_FILES "; cd " GUEST_PREVIOUS "/" DISK_FILES "; "
+        "for name in * .[!.]*; do case $name in usr | bin | sbin | lib* | etc | var) ;; "
+        "*) [ ! -e \"$name\" ] || "
+        "cp -a --no-preserve=xattr --reflink=auto -- \"$name\" " GUEST_DRAFT "/" DISK_FILES ";; "
+        "esac; done";
     struct boxes *boxes = copy->box->boxes;
     AUTO(disk_release) struct disk *disk = disk_create(boxes->disks, err);
     if (!disk)
@@ -193,7 +202,10 @@ static int start_copying(struct box_copy *copy, struct error *err)
     struct environment tools = tool_environment(&boxes->environments->sources, disk_path(disk));
     buffer_printf(&tools.folders, "%s:" GUEST_PREVIOUS "%c", disk_path(copy->box->terms.disk), 0);
     struct run_request request = {0};
-    buffer_add(&request.command, command, sizeof command);
+    if (copy->is_portable)
+        buffer_add(&request.command, portable, sizeof portable);
+    else
+        buffer_add(&request.command, command, sizeof command);
     copy->run = tool_run(boxes->queue, &tools, &request,
                          (struct run_events){.done = on_copied, .context = copy}, err);
     (void)event_add(copy->space_watch, &(struct timeval){.tv_usec = SPACE_WATCH_US});
@@ -248,6 +260,20 @@ struct box_task *box_snapshot(struct box *box, const char *name, struct box_task
     box_note_use(box);
     box_wake(box);
     return copy->task;
+}
+
+struct box_task *box_snapshot_portable(struct box *box, const char *name,
+                                       struct box_task_events events, struct error *err)
+{
+    struct box_task *task = box_snapshot(box, name, events, err);
+    if (task)
+        box->copy->is_portable = true;
+    return task;
+}
+
+bool snapshots_have(const struct boxes *boxes, const char *id)
+{
+    return snapshots_find(boxes, span_of(id), &(struct error){0});
 }
 
 void snapshots_list(const struct boxes *boxes, struct buffer *out)

@@ -1,6 +1,7 @@
 #include "engine/installer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -44,6 +45,20 @@ void installer_drop(struct installer **installer)
 struct span installer_hosts(const struct installer *installer, enum language language)
 {
     return buffer_span(&installer->settings[language].hosts);
+}
+
+int installer_trust_hosts(struct network_policy *policy, struct span hosts, struct error *err)
+{
+    for (struct span entry; span_split(&hosts, '\0', &entry);) {
+        const char *colon = memrchr(entry.data, ':', entry.size);
+        double port = 0;
+        if (!colon || !span_to_number(span_of(colon + 1), &port) || port < 1 || port > UINT16_MAX)
+            return error_set(err, EINVAL, "\"%.*s\" has no usable port", SPAN_FORMAT(entry));
+        if (policy_trust(policy, (struct span){entry.data, (size_t)(colon - entry.data)},
+                         (uint16_t)port, err) < 0)
+            return error_context(err, "the index or registry");
+    }
+    return 0;
 }
 
 struct span installer_folders(const struct installer *installer)
@@ -102,4 +117,66 @@ void installer_write_request(const struct installer *installer, enum language la
     add_file(out, "manifest", buffer_span(&change->manifest));
     add_file(out, "authorities.pem", buffer_span(&settings->authorities));
     add_settings(out, settings);
+}
+
+static void add_pip_configuration(const struct index_settings *settings, const char *folder,
+                                  struct run_request *out)
+{
+    AUTO(buffer_drop) struct buffer text = {0};
+    buffer_add_text(&text, "[global]\n");
+    for (size_t i = 0; i < settings->count; i++) {
+        const char *name = settings->entries[i].name;
+        struct span value = buffer_span(&settings->entries[i].value);
+        if (value.size == 0)
+            continue;
+        if (strcmp(name, "netrc") == 0) {
+            add_file(out, name, value);
+            buffer_printf(&out->variables, "NETRC=%s/%s%c", folder, name, 0);
+        } else if (strcmp(name, "client-cert") == 0) {
+            add_file(out, name, value);
+            buffer_printf(&text, "%s = %s/%s\n", name, folder, name);
+        } else {
+            buffer_printf(&text, "%s =", name);
+            for (struct span line; span_split(&value, '\n', &line);)
+                buffer_printf(&text, " %.*s", (int)line.size, line.data);
+            buffer_add_text(&text, "\n");
+        }
+    }
+    add_file(out, "pip.conf", buffer_span(&text));
+    buffer_printf(&out->variables, "PIP_CONFIG_FILE=%s/pip.conf%c", folder, 0);
+}
+
+static void add_npm_configuration(const struct index_settings *settings, const char *folder,
+                                  struct run_request *out)
+{
+    AUTO(buffer_drop) struct buffer text = {0};
+    for (size_t i = 0; i < settings->count; i++) {
+        struct span name = span_of(settings->entries[i].name);
+        struct span value = buffer_span(&settings->entries[i].value);
+        if (value.size == 0)
+            continue;
+        buffer_printf(&text, "%s=", name.data);
+        if (span_ends_with_any_case(name, ":certfile") ||
+            span_ends_with_any_case(name, ":keyfile")) {
+            AUTO(string_drop) char *file = string_format("npm-%zu.pem", i);
+            add_file(out, file, value);
+            buffer_printf(&text, "%s/%s", folder, file);
+        } else {
+            json_write_string(&text, value);
+        }
+        buffer_add_text(&text, "\n");
+    }
+    add_file(out, "npmrc", buffer_span(&text));
+    buffer_printf(&out->variables, "npm_config_userconfig=%s/npmrc%c", folder, 0);
+}
+
+void installer_write_configuration(const struct installer *installer, const char *folder,
+                                   struct run_request *out)
+{
+    AUTO(buffer_drop) struct buffer authorities = {0};
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        buffer_add_span(&authorities, buffer_span(&installer->settings[language].authorities));
+    add_file(out, "authorities.pem", buffer_span(&authorities));
+    add_pip_configuration(&installer->settings[LANGUAGE_PYTHON], folder, out);
+    add_npm_configuration(&installer->settings[LANGUAGE_JAVASCRIPT], folder, out);
 }

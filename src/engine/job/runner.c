@@ -157,6 +157,11 @@ void jobs_list_host_paths(const struct jobs *jobs, struct buffer *paths)
         buffer_add_entry(paths, HUTCH_LIBRARY_FOLDER);
 }
 
+const struct installer *jobs_installer(const struct jobs *jobs)
+{
+    return jobs->installer;
+}
+
 bool jobs_are_declaring(const struct jobs *jobs, const char *name)
 {
     for (const struct job *job = TAILQ_FIRST(&jobs->line); job; job = TAILQ_NEXT(job, entry))

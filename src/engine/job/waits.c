@@ -72,14 +72,5 @@ int job_allow_hosts(struct job *job, struct span hosts, struct error *err)
 {
     policy_drop(&job->network);
     job->network = policy_copy(job->jobs->config->install.network);
-    for (struct span entry; span_split(&hosts, '\0', &entry);) {
-        const char *colon = memrchr(entry.data, ':', entry.size);
-        double port = 0;
-        if (!colon || !span_to_number(span_of(colon + 1), &port) || port < 1 || port > UINT16_MAX)
-            return error_set(err, EINVAL, "\"%.*s\" has no usable port", SPAN_FORMAT(entry));
-        if (policy_trust(&job->network, (struct span){entry.data, (size_t)(colon - entry.data)},
-                         (uint16_t)port, err) < 0)
-            return error_context(err, "the index or registry");
-    }
-    return 0;
+    return installer_trust_hosts(&job->network, hosts, err);
 }
