@@ -50,6 +50,11 @@ bool api_secret_matches(struct span offered, const char *secret)
     return difference == 0;
 }
 
+bool api_accepts_key(const struct api *api, struct span offered)
+{
+    return !api->config.key || api_secret_matches(offered, api->config.key);
+}
+
 static const char *method_of(const struct http_request *request)
 {
     return strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
@@ -72,21 +77,23 @@ static bool match_path(const char *pattern, struct span path, const char *name, 
     return path.size == 0;
 }
 
-/* Prefers a row with the request's method, so that any other means 405. */
-static const struct route *find_route(struct span path, const char *method)
+/* Prefers a row with the method, so that any other means 405; and first one that is marked. */
+static const struct route *find_route(const struct http_request *request, struct span path,
+                                      const char *method)
 {
     const struct route *found = NULL;
     for (size_t i = 0; i < COUNT(route_tables); i++)
         for (const struct route *route = route_tables[i].routes; route->path; route++)
             if (match_path(route->path, path, NULL, NULL) &&
-                (!found || strcmp(route->method, method) == 0))
+                (!route->marked_by || http_header(request, route->marked_by).data) &&
+                (!found || (!found->marked_by && strcmp(route->method, method) == 0)))
                 found = route;
     return found;
 }
 
 static const struct route *route_of(const struct http_request *request)
 {
-    return find_route(span_of(http_path(request)), method_of(request));
+    return find_route(request, span_of(http_path(request)), method_of(request));
 }
 
 struct span api_path_value(const struct http_request *request, const char *name)
@@ -150,8 +157,7 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
                        "the Origin \"%.*s\" is not allowed; add it to the setting allowed_origins",
                        SPAN_FORMAT(origin));
         refuse(request, 403, "origin_not_allowed", message);
-    } else if (route->access == ACCESS_KEY && api->config.key &&
-               !api_secret_matches(api_bearer(request), api->config.key)) {
+    } else if (route->access == ACCESS_KEY && !api_accepts_key(api, api_bearer(request))) {
         refuse(request, 401, "unauthorized",
                "the API key is missing or wrong; send \"Authorization: Bearer KEY\" with the "
                "server's HUTCH_API_KEY, "
@@ -165,9 +171,10 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
 static void refuse_unknown(struct http_request *request)
 {
     struct span path = span_of(http_path(request));
-    const struct route *unslashed = span_ends_with_any_case(path, "/")
-                                        ? find_route((struct span){path.data, path.size - 1}, "")
-                                        : NULL;
+    const struct route *unslashed =
+        span_ends_with_any_case(path, "/")
+            ? find_route(request, (struct span){path.data, path.size - 1}, "")
+            : NULL;
     if (unslashed && !strchr(unslashed->path, '{')) {
         http_add_header(request, "Location", unslashed->path);
         refuse(request, 307, "moved", "leave out the last slash");

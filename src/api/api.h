@@ -62,7 +62,8 @@ enum access {
 
 struct route {
     const char *method;
-    const char *path; /* a segment may be {name}; NULL ends a table */
+    const char *path;      /* a segment may be {name}; NULL ends a table */
+    const char *marked_by; /* for a path that dialects share: a header that only this one sends */
     enum access access;
     bool any_host; /* health checks come under names that we cannot know */
     bool takes_body;
@@ -97,3 +98,5 @@ struct span api_bearer(const struct http_request *request);
 bool api_allows_origin(const struct api *api, struct span origin, struct span host);
 /* Takes a time that does not depend on where they differ. False if secret is NULL. */
 bool api_secret_matches(struct span offered, const char *secret);
+/* The one check of the API key, whichever header a dialect takes it from. */
+bool api_accepts_key(const struct api *api, struct span offered);

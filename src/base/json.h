@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -64,3 +66,9 @@ void json_write_separator(struct buffer *out);
 void json_write_entries_member(struct buffer *out, const char *name, struct span list);
 /* A member whose value is a string, or null if text is NULL. */
 void json_write_text_member(struct buffer *out, const char *name, const char *text);
+/* RFC 3339 in UTC, with 1 to 9 decimals. A time outside the years 1 to 9999 reads as 1970. */
+void json_write_time_member(struct buffer *out, const char *name, struct timespec time,
+                            int decimals);
+/* A member whose value is an object, from the NUL-terminated NAME=text that have the prefix. */
+void json_write_pairs_member(struct buffer *out, const char *name, struct span list,
+                             const char *prefix);

@@ -87,3 +87,33 @@ void json_write_entries_member(struct buffer *out, const char *name, struct span
     }
     buffer_add_text(out, "]");
 }
+
+void json_write_time_member(struct buffer *out, const char *name, struct timespec time,
+                            int decimals)
+{
+    struct tm parts;
+    if (!gmtime_r(&time.tv_sec, &parts) || parts.tm_year < 1 - 1900 || parts.tm_year > 9999 - 1900)
+        parts = (struct tm){.tm_year = 70, .tm_mday = 1};
+    json_write_key(out, name);
+    buffer_printf(out, "\"%04d-%02d-%02dT%02d:%02d:%02d.%09lu", parts.tm_year + 1900,
+                  parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min, parts.tm_sec,
+                  (unsigned long)time.tv_nsec % 1000000000);
+    buffer_truncate(out, out->size - (size_t)(9 - decimals));
+    buffer_add_text(out, "Z\"");
+}
+
+void json_write_pairs_member(struct buffer *out, const char *name, struct span list,
+                             const char *prefix)
+{
+    json_write_key(out, name);
+    buffer_add_text(out, "{");
+    for (struct span text, key; span_split(&list, '\0', &text);) {
+        if (!span_split(&text, '=', &key) || !span_starts_with(key, prefix))
+            continue;
+        json_write_separator(out);
+        json_write_string(out, span_from(key, span_of(prefix).size));
+        buffer_add_text(out, ":");
+        json_write_string(out, text);
+    }
+    buffer_add_text(out, "}");
+}

@@ -41,6 +41,7 @@ struct box_request {
     struct lifetime lifetime;
     struct buffer labels; /* KEY=value */
     struct buffer mounts; /* see isolation/host_mount.h */
+    char *folder;         /* where programs start, made if missing; NULL for the environment's */
     char *snapshot;       /* to start from, or NULL */
     char *layer;          /* a portable snapshot to lay over that or the environment, or NULL */
     /* In place of the operator's network, until the server stops. Borrowed; NULL is the usual. */
@@ -78,8 +79,40 @@ struct lifetime box_lifetime(const struct box *box);
 struct box_task *box_extend(struct box *box, struct lifetime lifetime,
                             struct box_task_events events);
 
+/* It does not expire until it is next resumed, restarted or extended. */
+void box_stop_clock(struct box *box);
+/* Takes over *narrowed, which is NULL for the operator's policy. Open connections must obey too. */
+struct box_task *box_set_network(struct box *box, struct network_policy **narrowed,
+                                 struct box_task_events events);
+
 /* Fails with ENOENT. The result is valid within the loop's turn, or while a visit shows it. */
 int boxes_find(struct boxes *boxes, struct span id, struct box **out, struct error *err);
+
+/* The newest first; NULL begins and ends. Valid within the loop's turn. */
+struct box *boxes_next(const struct boxes *boxes, const struct box *box);
+
+/* Borrowed from the sandbox. Times are since 1970, and its usage is as last measured. */
+struct box_facts {
+    enum box_state state;
+    enum box_state wanted; /* running, paused or stopped */
+    bool is_new;           /* its creation has not been acknowledged */
+    const char *environment;
+    uint64_t created_us;
+    uint64_t expires_us; /* zero while its clock is stopped */
+    struct span labels;
+    const struct network_policy *narrowed; /* may be NULL */
+    double cpu_percent;                    /* of one core, over the last few seconds */
+    uint64_t memory_bytes;
+    uint64_t disk_bytes;
+};
+
+struct box_facts box_facts_of(const struct box *box);
+
+/* Secrets that can be handed to a client in place of the key. They last as long as the sandbox. */
+enum box_token { TOKEN_FOR_WORK, TOKEN_FOR_PORTS, BOX_TOKEN_COUNT };
+#define BOX_TOKEN_SIZE 40
+
+const char *box_token(const struct box *box, enum box_token kind);
 
 struct box_filter {
     struct span labels; /* that a sandbox must have, as in a request */

@@ -18,7 +18,8 @@ struct listing {
     struct guest *guest;
     struct gateway *const *gateway;
     LIST_HEAD(, port_dial) dials;
-    double dialled_ms; /* when the last of them ended */
+    double dialled_ms;         /* when the last of them ended */
+    const char *token_for_all; /* opens each of its ports; the owner's, and may be NULL */
     struct port_token *tokens;
     size_t token_count;
 };

@@ -1,6 +1,7 @@
 #include "engine/files.h"
 
 #include <limits.h>
+#include <linux/limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@ struct file_task {
     struct process *process; /* NULL once it has ended */
     struct file_events events;
     enum file_operation operation;
+    bool describes;
     struct event *stall;
     struct buffer reports;
     uint64_t written;
@@ -58,14 +60,15 @@ static void hear_entry(struct file_task *task, struct span payload)
 {
     struct file_entry entry;
     struct span rest = span_from(payload, sizeof entry.status);
-    bool expected = task->operation == FILE_LIST || task->entries == 0;
+    bool expected = task->operation == FILE_LIST || task->describes || task->entries == 0;
     if (!expected || !take_text(&rest, 2 * PATH_MAX, &entry.path) ||
         !take_text(&rest, PATH_MAX, &entry.target) || !take_text(&rest, NAME_MAX, &entry.owner) ||
-        !take_text(&rest, NAME_MAX, &entry.group)) {
+        !take_text(&rest, NAME_MAX, &entry.group) || rest.size > FILE_MAX_ATTRIBUTES_SIZE) {
         end_in_nonsense(task);
         return;
     }
     memcpy(&entry.status, payload.data, sizeof entry.status);
+    entry.attributes = rest;
     task->entries++;
     restart_clock(task);
     if (task->events.entry)
@@ -201,6 +204,21 @@ static bool names_folder(struct span path)
            span_is(path, ".");
 }
 
+static int check_attributes(struct span attributes, struct error *err)
+{
+    if (attributes.size > FILE_MAX_ATTRIBUTES_SIZE)
+        return error_set(err, EINVAL, "a file's attributes may take %d bytes; send fewer",
+                         FILE_MAX_ATTRIBUTES_SIZE);
+    for (struct span attribute, name = {0}; span_split(&attributes, '\0', &attribute);)
+        if (!span_contains(attribute, "=") || !span_split(&attribute, '=', &name) ||
+            name.size == 0 || name.size > XATTR_NAME_MAX - strlen(FILE_ATTRIBUTE_PREFIX) ||
+            span_starts_with(name, "overlay."))
+            return error_set(err, EINVAL,
+                             "an attribute must be NAME=TEXT, with a name of up to 250 bytes that "
+                             "does not begin with \"overlay.\"");
+    return 0;
+}
+
 static int write_order(struct buffer *out, const char *folder, const struct file_request *request,
                        struct error *err)
 {
@@ -215,11 +233,16 @@ static int write_order(struct buffer *out, const char *folder, const struct file
                                         : 0,
         .mode = request->has_mode ? (int32_t)request->mode : FILE_USUAL_MODE,
         .follows_link = request->follows_link,
+        .describes = request->describes,
     };
     buffer_add(out, &order, sizeof order);
-    if (add_path(out, folder, request->path, err) < 0)
+    struct span destination = operation == FILE_MOVE ? request->destination : span_of("/");
+    if (add_path(out, folder, request->path, err) < 0 ||
+        add_path(out, folder, destination, err) < 0 ||
+        check_attributes(request->attributes, err) < 0)
         return error_result(err);
-    return add_path(out, folder, operation == FILE_MOVE ? request->destination : span_of("/"), err);
+    buffer_add_span(out, request->attributes);
+    return 0;
 }
 
 int file_task_start(struct service *service, const struct file_request *request,
@@ -236,8 +259,10 @@ int file_task_start(struct service *service, const struct file_request *request,
         .options = {.has_input = uploading, .has_channel = true, .merges_output = true},
     };
     struct file_task *task = NEW(struct file_task);
-    *task = (struct file_task){
-        .events = events, .operation = request->operation, .uploading = uploading};
+    *task = (struct file_task){.events = events,
+                               .operation = request->operation,
+                               .describes = request->describes,
+                               .uploading = uploading};
     struct process_events heard = {
         .output = on_output, .drained = on_drained, .ended = on_ended, .context = task};
     if (process_start(service, &spec, heard, &task->process, err) < 0) {

@@ -24,6 +24,8 @@ struct file_request {
     bool follows_link;       /* of STAT */
     bool has_mode;           /* of WRITE and MAKE_FOLDER; otherwise the old or usual one */
     unsigned mode;
+    struct span attributes; /* of WRITE: see file_protocol.h */
+    bool describes;         /* of WATCH: `entry` precedes a change whose path still exists */
 };
 
 /* The texts are the sandbox's, and so may be any bytes. */
@@ -33,6 +35,7 @@ struct file_entry {
     const char *target; /* of a link; these three may be empty */
     const char *owner;
     const char *group;
+    struct span attributes;
 };
 
 /* All but `ended` may be NULL. */

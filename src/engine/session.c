@@ -398,6 +398,11 @@ const char *session_name(const struct session *session)
     return session->name;
 }
 
+const char *session_folder(const struct session *session)
+{
+    return session->spec.folder;
+}
+
 bool session_is_busy(const struct session *session)
 {
     return !TAILQ_EMPTY(&session->calls);

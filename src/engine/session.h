@@ -50,6 +50,8 @@ void session_delete(struct session *session);
 struct session *sessions_next(struct sessions *sessions, struct session *session);
 struct session *sessions_find(struct sessions *sessions, const char *name);
 const char *session_name(const struct session *session);
+/* Where its first shell starts; NULL for the sandbox's folder. */
+const char *session_folder(const struct session *session);
 bool session_is_busy(const struct session *session);
 
 /*

@@ -19,6 +19,8 @@
 #include "guest/protocol.h"
 
 #define SERVICE_PROGRAM GUEST_PROGRAMS "/hutch-service"
+/* How the refusal of an unknown user begins. */
+#define SERVICE_NO_SUCH_USER "the sandbox has no user"
 #define SERVICE_WINDOW (256 * KIB)
 #define SERVICE_MAX_PROCESSES 512
 #define SERVICE_MAX_REQUEST (2 * MIB)

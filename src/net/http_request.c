@@ -1,4 +1,5 @@
 /* What a handler may ask about a request, and how it takes the body. */
+#include <ctype.h>
 #include <netinet/in.h>
 #include <stdint.h>
 #include <string.h>
@@ -18,6 +19,30 @@ const char *http_path(const struct http_request *request)
 struct span http_header(const struct http_request *request, const char *name)
 {
     return span_of(MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name));
+}
+
+struct prefix_search {
+    const char *prefix;
+    struct buffer *found;
+};
+
+static enum MHD_Result look_for_prefix(void *context, UNUSED enum MHD_ValueKind kind,
+                                       const char *name, const char *value)
+{
+    const struct prefix_search *search = context;
+    size_t size = strlen(search->prefix);
+    if (strncasecmp(name, search->prefix, size) != 0)
+        return MHD_YES;
+    for (name += size; *name; name++)
+        buffer_add(search->found, &(char){(char)tolower((unsigned char)*name)}, 1);
+    buffer_printf(search->found, "=%s%c", value ?: "", 0);
+    return MHD_YES;
+}
+
+void http_headers_under(const struct http_request *request, const char *prefix, struct buffer *out)
+{
+    (void)MHD_get_connection_values(request->connection, MHD_HEADER_KIND, look_for_prefix,
+                                    &(struct prefix_search){prefix, out});
 }
 
 struct value_search {

@@ -35,7 +35,9 @@ const char *http_method(const struct http_request *request);
 const char *http_path(const struct http_request *request);
 /* Empty, with NULL data, if absent. */
 struct span http_header(const struct http_request *request, const char *name);
-/* Likewise. It is percent-decoded, and a NUL follows it. */
+/* Adds NAME=value, NUL-terminated, for each header that is the prefix and a NAME, in lowercase. */
+void http_headers_under(const struct http_request *request, const char *prefix, struct buffer *out);
+/* Empty, with NULL data, if absent. It is percent-decoded, and a NUL follows it. */
 struct span http_query(const struct http_request *request, const char *name);
 /* The same for one that may be repeated: its value at that index, counting from 0. */
 struct span http_query_at(const struct http_request *request, const char *name, size_t index);

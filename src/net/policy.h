@@ -56,6 +56,9 @@ const struct network_rule *policy_excess(const struct network_policy *policy,
 int policy_check_narrowing(const struct network_policy *policy,
                            const struct network_policy *narrower, struct error *err);
 
+/* False only if no connection that the policy allows can lead to an address in the range. */
+bool policy_may_reach(const struct network_policy *policy, struct ip_range range);
+
 /* Whether the name may be looked up for that port, or for some port if that is zero. */
 bool policy_allows_name(const struct network_policy *policy, const char *name, uint16_t port);
 

@@ -67,6 +67,22 @@ bool policy_allows(const struct network_policy *policy, struct connection_facts 
     return false;
 }
 
+static bool may_reach(const struct network_rule *rule, struct ip_range range)
+{
+    if (rule->kind == RULE_ADDRESSES || rule->kind == RULE_LOCALHOST)
+        return ip_range_covers(rule->range, range) || ip_range_covers(range, rule->range) ||
+               (rule->kind == RULE_LOCALHOST && ip_is_loopback(range.first));
+    return rule->trusted || !special_range_around(range);
+}
+
+bool policy_may_reach(const struct network_policy *policy, struct ip_range range)
+{
+    for (size_t i = 0; policy && i < policy->count; i++)
+        if (may_reach(&policy->rules[i], range))
+            return true;
+    return false;
+}
+
 static bool covers_hosts(const struct network_rule *rule, const struct network_rule *asked)
 {
     switch (asked->kind) {

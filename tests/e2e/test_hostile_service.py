@@ -47,7 +47,7 @@ def report(kind, payload=b""):
 
 
 def entry(modified_s=0, texts=b"/a\0\0\0\0"):
-    return report(ENTRY, struct.pack("QqIIII", 2**64 - 1, modified_s, 2**32 - 1, 0, 0, 0) + texts)
+    return report(ENTRY, struct.pack("QqI20x", 2**64 - 1, modified_s, 2**32 - 1) + texts)
 
 
 def say(words, then=""):

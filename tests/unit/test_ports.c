@@ -8,7 +8,7 @@
 #define KEY "e2b_5e5e"
 #define TOKEN "70c370c3"
 
-static const struct port_secrets secrets = {KEY, TOKEN};
+static const struct port_secrets secrets = {.key = KEY, .token = TOKEN};
 
 static int rewrite(struct span text, bool is_request, struct buffer *out)
 {

@@ -39,22 +39,31 @@ static void on_finished(void *context)
     free(call);
 }
 
-void *box_call_open(struct api *api, struct http_request *request, size_t record_size,
-                    void (*release)(struct box_call *call))
+void *box_call_enter(struct api *api, struct http_request *request, struct box *box,
+                     size_t record_size, void (*release)(struct box_call *call), struct error *err)
 {
     struct box_call *call = memory_zeroed(record_size);
-    struct box *box = NULL;
-    struct error err;
-    if (boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, &err) < 0 ||
-        box_enter(box, &call->visit, &err) < 0) {
+    if (box_enter(box, &call->visit, err) < 0) {
         free(call);
-        native_refuse(request, box_refusal(&err));
         return NULL;
     }
     call->api = api;
     call->request = request;
     call->release = release;
     http_hold(request, on_finished, call);
+    return call;
+}
+
+void *box_call_open(struct api *api, struct http_request *request, size_t record_size,
+                    void (*release)(struct box_call *call))
+{
+    struct box *box = NULL;
+    struct box_call *call = NULL;
+    struct error err;
+    if (boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, &err) == 0)
+        call = box_call_enter(api, request, box, record_size, release, &err);
+    if (!call)
+        native_refuse(request, box_refusal(&err));
     return call;
 }
 

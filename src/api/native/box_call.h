@@ -31,6 +31,11 @@ struct box_call {
 void *box_call_open(struct api *api, struct http_request *request, size_t record_size,
                     void (*release)(struct box_call *call));
 
+/* The same for a dialect, which finds the sandbox and words the refusal. Fails as box_enter does.
+ */
+void *box_call_enter(struct api *api, struct http_request *request, struct box *box,
+                     size_t record_size, void (*release)(struct box_call *call), struct error *err);
+
 /* Makes the reply server-sent events, if the client accepts them. */
 bool box_call_offer_events(struct box_call *call);
 void box_call_open_events(struct box_call *call);

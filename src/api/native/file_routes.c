@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "api/native/box_call.h"
 #include "api/native/run_json.h"
@@ -27,13 +26,13 @@ static const struct {
     const char *content_type;
 } operations[FILE_OPERATION_COUNT] = {
     [FILE_READ] = {"path user", "application/octet-stream"},
-    [FILE_WRITE] = {"path user mode", JSON},
+    [FILE_WRITE] = {"path user mode attribute", JSON},
     [FILE_STAT] = {"path user follow", JSON},
     [FILE_MAKE_FOLDER] = {"path user mode", JSON},
     [FILE_MOVE] = {"path to user", JSON},
     [FILE_LIST] = {"path user depth", JSON},
     [FILE_REMOVE] = {"path user recursive", JSON},
-    [FILE_WATCH] = {"path user recursive", NULL},
+    [FILE_WATCH] = {"path user recursive entries", NULL},
     [FILE_PACK] = {"path user", "application/x-tar"},
     [FILE_UNPACK] = {"path user", JSON},
 };
@@ -63,16 +62,9 @@ static struct refusal refusal_for(const struct error *failure)
     return refusal_by_rules(refusals, COUNT(refusals), failure, box_refusal(failure));
 }
 
-static void write_time(struct buffer *out, const char *name, const struct file_status *status)
+static const char *type_name(uint32_t mode)
 {
-    enum { MAX_YEAR = 9999 - 1900 };
-    struct tm parts;
-    time_t seconds = status->modified_s;
-    if (!gmtime_r(&seconds, &parts) || parts.tm_year < -1900 || parts.tm_year > MAX_YEAR)
-        parts = (struct tm){.tm_year = 70, .tm_mday = 1};
-    buffer_printf(out, ",\"%s\":\"%04d-%02d-%02dT%02d:%02d:%02d.%06uZ\"", name,
-                  parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday, parts.tm_hour,
-                  parts.tm_min, parts.tm_sec, status->modified_ns / 1000 % 1000000);
+    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "symlink" : "other";
 }
 
 static void write_entry(struct buffer *out, const struct file_entry *entry)
@@ -82,17 +74,17 @@ static void write_entry(struct buffer *out, const struct file_entry *entry)
     buffer_add_text(out, "{");
     write_bytes_member(out, "path", "path_base64", span_of(entry->path));
     json_write_text_member(out, "name", slash ? slash + 1 : entry->path);
-    json_write_text_member(out, "type",
-                           S_ISREG(status->mode)   ? "file"
-                           : S_ISDIR(status->mode) ? "folder"
-                           : S_ISLNK(status->mode) ? "symlink"
-                                                   : "other");
+    json_write_text_member(out, "type", type_name(status->mode));
     buffer_printf(out, ",\"size\":%" PRIu64 ",\"mode\":\"%04o\",\"uid\":%u,\"gid\":%u",
                   status->size, status->mode & 07777, status->uid, status->gid);
     json_write_text_member(out, "owner", *entry->owner ? entry->owner : NULL);
     json_write_text_member(out, "group", *entry->group ? entry->group : NULL);
-    write_time(out, "modified_at", status);
+    json_write_time_member(out, "modified_at",
+                           (struct timespec){status->modified_s, status->modified_ns}, 6);
     json_write_text_member(out, "target", *entry->target ? entry->target : NULL);
+    json_write_text_member(out, "target_type",
+                           status->target_mode ? type_name(status->target_mode) : NULL);
+    json_write_pairs_member(out, "attributes", entry->attributes, "");
     buffer_add_text(out, "}");
 }
 
@@ -108,7 +100,9 @@ static void on_entry(void *context, const struct file_entry *entry)
     struct file_call *self = context;
     struct buffer *out = &self->call.unsent;
     if (self->operation == FILE_WATCH) {
-        write_entry(box_call_begin_event(&self->call, "started"), entry);
+        write_entry(box_call_begin_event(&self->call, self->has_entries ? "entry" : "started"),
+                    entry);
+        self->has_entries = true;
         box_call_end_event(&self->call);
         return;
     }
@@ -183,6 +177,7 @@ static int read_query(const struct http_request *request, struct file_request *o
     out->has_mode = mode.data;
     if (query_check(request, operations[out->operation].arguments, err) < 0 ||
         query_read_flag(request, "follow", &out->follows_link, err) < 0 ||
+        query_read_flag(request, "entries", &out->describes, err) < 0 ||
         query_read_flag(request, "recursive", &out->recursive, err) < 0)
         return error_result(err);
     if (out->path.size == 0)
@@ -195,6 +190,19 @@ static int read_query(const struct http_request *request, struct file_request *o
         return error_set(err, EINVAL, "depth: must be from 1 to %d", FILE_MAX_DEPTH);
     if (mode.data && read_number(mode, 8, 07777, &out->mode) < 0)
         return error_set(err, EINVAL, "mode: must be octal, such as 644 or 0755");
+    return 0;
+}
+
+static int read_attributes(const struct http_request *request, struct buffer *list,
+                           struct file_request *out, struct error *err)
+{
+    struct span attribute;
+    for (size_t i = 0; (attribute = http_query_at(request, "attribute", i)).data; i++) {
+        if (span_has_nul(attribute))
+            return error_set(err, EINVAL, "attribute: may not hold NUL");
+        buffer_add_entry(list, attribute.data);
+    }
+    out->attributes = buffer_span(list);
     return 0;
 }
 
@@ -231,7 +239,9 @@ static void begin(struct api *api, struct http_request *request, enum file_opera
                                  .ended = on_ended,
                                  .context = self};
     struct error err;
+    AUTO(buffer_drop) struct buffer attributes = {0};
     if (read_query(request, &wanted, &err) < 0 ||
+        read_attributes(request, &attributes, &wanted, &err) < 0 ||
         file_task_start(box_service(self->call.visit.box), &wanted, events, &self->task, &err) < 0)
         box_call_refuse(&self->call, err.code == EBUSY ? box_refusal(&err) : refusal_for(&err));
     else if (self->receiving)

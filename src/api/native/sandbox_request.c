@@ -154,6 +154,15 @@ static int read_name(struct span object, const char *field, char **out, struct e
     return 0;
 }
 
+static int read_folder(struct span object, char **out, struct error *err)
+{
+    if (read_name(object, "cwd", out, err) < 0)
+        return error_result(err);
+    if (*out && (**out != '/' || ((*out)[1] && !path_is_plain(span_of(*out + 1)))))
+        return error_set(err, EINVAL, "cwd: must be absolute, without \"..\" or a last slash");
+    return 0;
+}
+
 int box_request_from_json(struct span body, const struct engine_config *config,
                           struct box_request *out, struct error *err)
 {
@@ -161,12 +170,13 @@ int box_request_from_json(struct span body, const struct engine_config *config,
     *out = (struct box_request){
         .run = {.limits = config->sandboxes.limits, .allowed = config->network},
         .lifetime.ttl_s = config->sandboxes.ttl_s};
-    if (read_object(body, RUN_FIELDS ", " LIFETIME_FIELDS ", labels, mounts, snapshot", &object,
-                    err) < 0 ||
+    if (read_object(body, RUN_FIELDS ", " LIFETIME_FIELDS ", labels, mounts, snapshot, cwd",
+                    &object, err) < 0 ||
         run_request_read_fields(object, RUN_FIELDS, &config->sandboxes.ceilings, &out->run, err) <
             0 ||
         read_lifetime(object, config, &out->lifetime, err) < 0 ||
-        read_name(object, "snapshot", &out->snapshot, err) < 0)
+        read_name(object, "snapshot", &out->snapshot, err) < 0 ||
+        read_folder(object, &out->folder, err) < 0)
         return error_result(err);
     if (read_labels(json_get(object, "labels"), &out->labels, err) < 0)
         return error_context(err, "labels");
@@ -189,4 +199,28 @@ int snapshot_name_from_json(struct span body, char **name, struct error *err)
     struct span object;
     return read_object(body, "name", &object, err) < 0 ? error_result(err)
                                                        : read_name(object, "name", name, err);
+}
+
+int network_change_from_json(struct span body, const struct engine_config *config,
+                             struct run_request *out, struct error *err)
+{
+    struct span object;
+    *out = (struct run_request){.allowed = config->network};
+    if (read_object(body, "network", &object, err) < 0)
+        return error_result(err);
+    if (json_get(object, "network").size == 0)
+        return error_set(err, EINVAL, "network: is missing; null gives the server's policy");
+    return run_request_read_fields(object, "network", &config->sandboxes.ceilings, out, err);
+}
+
+int clock_choice_from_json(struct span body, bool *stops_clock, struct error *err)
+{
+    struct span object;
+    if (read_object(body, "stop_clock", &object, err) < 0)
+        return error_result(err);
+    struct span choice = json_get(object, "stop_clock");
+    *stops_clock = span_is(choice, "true");
+    if (json_type_of(choice) != JSON_IS_BOOLEAN && json_type_of(choice) != JSON_IS_NULL)
+        return error_set(err, EINVAL, "stop_clock: must be true or false");
+    return 0;
 }

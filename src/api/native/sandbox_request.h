@@ -13,3 +13,8 @@ int lifetime_from_json(struct span body, const struct engine_config *config,
                        struct lifetime *lifetime, struct error *err);
 /* The caller frees *name, which is NULL if there is none. */
 int snapshot_name_from_json(struct span body, char **name, struct error *err);
+/* Sets out->narrowed. The caller drops *out either way. */
+int network_change_from_json(struct span body, const struct engine_config *config,
+                             struct run_request *out, struct error *err);
+/* The body of a pause or a stop. */
+int clock_choice_from_json(struct span body, bool *stops_clock, struct error *err);

@@ -83,9 +83,21 @@ static void inspect(struct api *api, struct http_request *request)
     act(api, request, BOX_INSPECT);
 }
 
+static void halt(struct api *api, struct http_request *request, enum box_action action)
+{
+    struct box_task_events events = hold(request, 200);
+    struct error err;
+    struct box *box = find(api, request, &err);
+    bool stops_clock = false;
+    bool valid = box && clock_choice_from_json(http_body(request), &stops_clock, &err) == 0;
+    if (valid && stops_clock)
+        box_stop_clock(box);
+    await(request, valid ? box_act(box, action, events) : NULL, &err);
+}
+
 static void pause_sandbox(struct api *api, struct http_request *request)
 {
-    act(api, request, BOX_PAUSE);
+    halt(api, request, BOX_PAUSE);
 }
 
 static void resume(struct api *api, struct http_request *request)
@@ -95,7 +107,7 @@ static void resume(struct api *api, struct http_request *request)
 
 static void stop(struct api *api, struct http_request *request)
 {
-    act(api, request, BOX_STOP);
+    halt(api, request, BOX_STOP);
 }
 
 static void restart(struct api *api, struct http_request *request)
@@ -117,6 +129,17 @@ static void extend(struct api *api, struct http_request *request)
     bool valid = box && lifetime_from_json(http_body(request), engine_status_of(api->engine).config,
                                            &lifetime, &err) == 0;
     await(request, valid ? box_extend(box, lifetime, events) : NULL, &err);
+}
+
+static void change_network(struct api *api, struct http_request *request)
+{
+    struct box_task_events events = hold(request, 200);
+    AUTO(run_request_drop) struct run_request wanted = {0};
+    struct error err;
+    struct box *box = find(api, request, &err);
+    const struct engine_config *config = engine_status_of(api->engine).config;
+    bool valid = box && network_change_from_json(http_body(request), config, &wanted, &err) == 0;
+    await(request, valid ? box_set_network(box, &wanted.narrowed, events) : NULL, &err);
 }
 
 static void take_snapshot(struct api *api, struct http_request *request)
@@ -207,6 +230,7 @@ const struct route sandbox_routes[] = {
     BOX_ROUTE("POST", "/resume", .takes_body = true, .handle = resume),
     BOX_ROUTE("POST", "/stop", .takes_body = true, .handle = stop),
     BOX_ROUTE("POST", "/restart", .takes_body = true, .handle = restart),
+    BOX_ROUTE("PUT", "/network", .takes_body = true, .handle = change_network),
     BOX_ROUTE("POST", "/snapshots", .takes_body = true, .handle = take_snapshot),
     {.method = "GET", .path = "/v1/snapshots", .handle = list_snapshots, .refuse = native_refuse},
     {.method = "DELETE",

@@ -86,7 +86,9 @@ bool port_admit(const struct api *api, const struct port_site *site, const struc
     if (!find_port(api, site, head, out))
         return false;
 
-    out->secrets = (struct port_secrets){api->config.key, listing_token(out->listing, out->port)};
+    out->secrets =
+        (struct port_secrets){api->config.key, listing_token(out->listing, out->port),
+                              api->config.speaks[DIALECT_E2B] ? out->listing->token_for_all : NULL};
     enum port_credential credential = port_credential_of(head, out->secrets);
     if (credential == CREDENTIAL_NONE && api->config.key)
         return refuse(out, 401, "unauthorized",

@@ -46,7 +46,8 @@ enum port_credential port_credential_of(const struct http_head *request,
     if (span_split(&query, '?', &path) && list_has_token(query, '&', secrets.token))
         return CREDENTIAL_LINK;
     struct span bearer = bearer_of(http_head_get(request, "Authorization"));
-    if (api_secret_matches(bearer, secrets.key) || api_secret_matches(bearer, secrets.token))
+    if (api_secret_matches(bearer, secrets.key) || api_secret_matches(bearer, secrets.token) ||
+        api_secret_matches(http_head_get(request, PORT_TRAFFIC_HEADER), secrets.token_for_all))
         return CREDENTIAL_BEARER;
     for (size_t i = 0; i < request->field_count; i++)
         if (span_is_any_case(request->fields[i].name, "Cookie") &&
@@ -100,6 +101,7 @@ static bool reveals(struct span value, struct port_secrets secrets)
 {
     return api_secret_matches(value, secrets.key) ||
            api_secret_matches(bearer_of(value), secrets.key) ||
+           api_secret_matches(value, secrets.token_for_all) ||
            (secrets.token && span_contains(value, secrets.token));
 }
 

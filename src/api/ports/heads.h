@@ -6,10 +6,14 @@
 /* Of the cookie and of the query parameter. */
 #define PORT_TOKEN_NAME "hutch_token"
 
-/* Either may be NULL. */
+/* E2B's clients send a sandbox's token for all its ports in this. */
+#define PORT_TRAFFIC_HEADER "E2B-Traffic-Access-Token"
+
+/* Each may be NULL. */
 struct port_secrets {
     const char *key;
     const char *token;
+    const char *token_for_all; /* of the sandbox's ports */
 };
 
 enum port_credential {

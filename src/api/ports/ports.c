@@ -87,6 +87,11 @@ void ports_drop(struct ports **ports)
     free(dropped);
 }
 
+void ports_write_domain(const struct ports *ports, struct buffer *out)
+{
+    port_site_write_domain(&ports->visits.site, out);
+}
+
 const char *ports_address(const struct ports *ports)
 {
     return ports->url.data + strlen("http://");

@@ -13,6 +13,8 @@ int ports_open(struct api *api, const char *api_address, struct ports **out, str
 /* Hangs up on every client. *ports may be NULL. */
 void ports_drop(struct ports **ports);
 
+/* What follows "PORT-ID." in a Host. */
+void ports_write_domain(const struct ports *ports, struct buffer *out);
 /* For the log. */
 const char *ports_address(const struct ports *ports);
 

@@ -70,13 +70,18 @@ int port_site_parse(const char *setting, uint16_t listening_port, struct port_si
     return 0;
 }
 
+void port_site_write_domain(const struct port_site *site, struct buffer *out)
+{
+    buffer_add_span(out, site->domain);
+    if (site->port)
+        buffer_printf(out, ":%u", site->port);
+}
+
 void port_site_write_url(const struct port_site *site, const char *id, uint16_t port,
                          struct buffer *out)
 {
     buffer_printf(out, "%s://%u-%s.", site->is_https ? "https" : "http", port, id);
-    buffer_add_span(out, site->domain);
-    if (site->port)
-        buffer_printf(out, ":%u", site->port);
+    port_site_write_domain(site, out);
 }
 
 uint16_t port_site_read_host(const struct port_site *site, struct span host, struct buffer *id)

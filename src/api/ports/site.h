@@ -18,6 +18,8 @@ uint16_t port_number_of(struct span text);
 /* The setting is a name, served on listening_port, or the URL of a proxy that stands in front. */
 int port_site_parse(const char *setting, uint16_t listening_port, struct port_site *out,
                     struct error *err);
+/* What follows "PORT-ID." in a Host. */
+void port_site_write_domain(const struct port_site *site, struct buffer *out);
 /* Without a final slash. */
 void port_site_write_url(const struct port_site *site, const char *id, uint16_t port,
                          struct buffer *out);

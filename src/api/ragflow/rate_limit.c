@@ -77,3 +77,9 @@ bool rate_limiter_allows(struct rate_limiter *limiter, struct rate rate, struct 
     client->current++;
     return true;
 }
+
+void rate_limiter_forgive(struct rate_limiter *limiter, struct span address, double now_ms)
+{
+    struct rate_client *client = find_client(limiter, address, now_ms);
+    client->current -= client->current >= 1;
+}

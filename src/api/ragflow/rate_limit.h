@@ -26,3 +26,5 @@ bool rate_parse(struct span text, struct rate *out);
 /* Counts the request if it is within the rate. */
 bool rate_limiter_allows(struct rate_limiter *limiter, struct rate rate, struct span address,
                          double now_ms);
+/* Takes back the request that was just counted, so that only failures need count. */
+void rate_limiter_forgive(struct rate_limiter *limiter, struct span address, double now_ms);

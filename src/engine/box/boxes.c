@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "engine/box/parts.h"
 #include "engine/launch.h"
 #include "net/gateway.h"
@@ -15,21 +16,26 @@ const char *const box_state_names[BOX_STATE_COUNT] = {"running", "paused", "stop
                                                       "stopping"};
 const char *const expiry_names[EXPIRY_COUNT] = {"delete", "pause", "stop"};
 
-uint64_t wall_clock_us(void)
-{
-    struct timespec now;
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 uint64_t boxes_stamp(struct boxes *boxes)
 {
     uint64_t now = wall_clock_us();
     return boxes->last_created_us = now > boxes->last_created_us ? now : boxes->last_created_us + 1;
 }
 
+static void issue_missing_tokens(struct box_terms *terms)
+{
+    for (enum box_token kind = 0; kind < BOX_TOKEN_COUNT; kind++) {
+        if (terms->tokens[kind][0])
+            continue;
+        AUTO(buffer_drop) struct buffer token = {0};
+        random_add_hex(&token, BOX_TOKEN_SIZE);
+        memcpy(terms->tokens[kind], token.data, BOX_TOKEN_SIZE);
+    }
+}
+
 struct box *box_new(struct boxes *boxes, struct box_terms terms)
 {
+    issue_missing_tokens(&terms);
     struct box *box = NEW(struct box);
     box->boxes = boxes;
     box->terms = terms;
@@ -90,6 +96,7 @@ void box_request_drop(struct box_request *request)
     run_request_drop(&request->run);
     buffer_drop(&request->labels);
     buffer_drop(&request->mounts);
+    string_drop(&request->folder);
     string_drop(&request->snapshot);
     string_drop(&request->layer);
 }
@@ -152,8 +159,10 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
     terms.variables = buffer_take(&request->run.variables);
     terms.labels = buffer_take(&request->labels);
     terms.mounts = buffer_take(&request->mounts);
+    terms.folder = request->folder;
     terms.snapshot = request->snapshot;
     terms.narrowed = request->run.narrowed;
+    request->folder = NULL;
     request->snapshot = NULL;
     request->run.narrowed = NULL;
     struct box *box = box_new(boxes, terms);
@@ -184,6 +193,32 @@ enum box_state box_state_of(const struct box *box)
     if (wanted == BOX_STOPPED)
         return box->phase == PHASE_DOWN ? BOX_STOPPED : BOX_STOPPING;
     return box->phase == PHASE_UP && !box->must_end ? wanted : BOX_STARTING;
+}
+
+struct box *boxes_next(const struct boxes *boxes, const struct box *box)
+{
+    return box ? TAILQ_PREV(box, box_list, entry) : TAILQ_LAST(&boxes->all, box_list);
+}
+
+struct box_facts box_facts_of(const struct box *box)
+{
+    const struct box_terms *terms = &box->terms;
+    return (struct box_facts){.state = box_state_of(box),
+                              .wanted = terms->wanted,
+                              .is_new = box->is_new,
+                              .environment = terms->foundation.environment,
+                              .created_us = terms->created_us,
+                              .expires_us = terms->expires_us,
+                              .labels = buffer_span(&terms->labels),
+                              .narrowed = terms->narrowed,
+                              .cpu_percent = box->cpu_percent,
+                              .memory_bytes = box->usage.memory_kb * KIB,
+                              .disk_bytes = terms->disk_bytes};
+}
+
+const char *box_token(const struct box *box, enum box_token kind)
+{
+    return box->terms.tokens[kind];
 }
 
 static bool passes(const struct box *box, const struct box_filter *filter)

@@ -1,11 +1,13 @@
 /* Sandboxes and snapshots as JSON: for the ledger, and for the API. */
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "engine/box/parts.h"
+
+static const char *const token_names[BOX_TOKEN_COUNT] = {"work_token", "ports_token"};
 
 static void write_number(struct buffer *out, const char *name, double value)
 {
@@ -52,6 +54,9 @@ void box_write_record(struct buffer *out, const struct box_terms *terms)
     json_write_text_member(out, "snapshot", terms->snapshot);
     limits_write_member(out, "limits", &terms->limits);
     json_write_text_member(out, "network", network.data);
+    json_write_text_member(out, "cwd", terms->folder);
+    for (enum box_token kind = 0; kind < BOX_TOKEN_COUNT; kind++)
+        json_write_text_member(out, token_names[kind], terms->tokens[kind]);
     json_write_entries_member(out, "env", buffer_span(&terms->variables));
     json_write_entries_member(out, "labels", buffer_span(&terms->labels));
     json_write_entries_member(out, "mounts", buffer_span(&terms->mounts));
@@ -128,6 +133,12 @@ int box_read_record(const struct boxes *boxes, struct span text, struct box_term
     out->interrupted_us = (uint64_t)read_number(object, "interrupted_us", 0);
     out->disk_bytes = (uint64_t)read_number(object, "disk_bytes", 0);
     out->snapshot = json_copy_string(json_get(object, "snapshot"));
+    out->folder = json_copy_string(json_get(object, "cwd"));
+    for (enum box_token kind = 0; kind < BOX_TOKEN_COUNT; kind++) {
+        AUTO(string_drop) char *token = json_copy_string(json_get(object, token_names[kind]));
+        if (token && is_hex(span_of(token), BOX_TOKEN_SIZE))
+            memcpy(out->tokens[kind], token, BOX_TOKEN_SIZE);
+    }
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         out->limits.value[limit] = read_number(json_get(object, "limits"), limit_rules[limit].name,
                                                limit_rules[limit].usual);
@@ -160,15 +171,22 @@ int snapshot_read_record(const struct boxes *boxes, struct span text, struct sna
     return 0;
 }
 
+void box_terms_drop_network(struct box_terms *terms)
+{
+    if (terms->narrowed)
+        policy_drop(terms->narrowed);
+    free(terms->narrowed);
+    terms->narrowed = NULL;
+}
+
 void box_terms_drop(struct box_terms *terms)
 {
     string_drop(&terms->interruption);
     string_drop(&terms->snapshot);
     foundation_drop(&terms->foundation);
     disk_release(&terms->disk);
-    if (terms->narrowed)
-        policy_drop(terms->narrowed);
-    free(terms->narrowed);
+    string_drop(&terms->folder);
+    box_terms_drop_network(terms);
     buffer_drop(&terms->variables);
     buffer_drop(&terms->labels);
     buffer_drop(&terms->mounts);
@@ -177,25 +195,16 @@ void box_terms_drop(struct box_terms *terms)
 /* RFC 3339, or null for zero. */
 static void write_time(struct buffer *out, const char *name, uint64_t us)
 {
-    char text[32] = "";
-    struct tm parts;
-    if (gmtime_r(&(time_t){(time_t)(us / 1000000)}, &parts))
-        (void)strftime(text, sizeof text, "%FT%T", &parts);
-    AUTO(string_drop) char *stamp = string_format("%s.%03uZ", text, (unsigned)(us / 1000 % 1000));
-    json_write_text_member(out, name, us ? stamp : NULL);
+    if (us)
+        json_write_time_member(out, name, timespec_of_us(us), 3);
+    else
+        json_write_text_member(out, name, NULL);
 }
 
 static void describe_labels_and_mounts(struct buffer *out, const struct box_terms *terms)
 {
-    buffer_add_text(out, ",\"labels\":{");
-    struct span labels = buffer_span(&terms->labels);
-    for (struct span value, key;
-         span_split(&labels, '\0', &value) && span_split(&value, '=', &key);) {
-        AUTO(string_drop) char *name = span_copy(key);
-        json_write_key(out, name);
-        json_write_string(out, value);
-    }
-    buffer_add_text(out, "},\"mounts\":[");
+    json_write_pairs_member(out, "labels", buffer_span(&terms->labels), "");
+    buffer_add_text(out, ",\"mounts\":[");
     struct span mounts = buffer_span(&terms->mounts);
     struct host_mount mount;
     for (struct span text; span_split(&mounts, '\0', &text) && host_mount_read(text, &mount);) {
@@ -214,6 +223,7 @@ static void describe_usage(struct buffer *out, const struct box *box)
     const struct isolation_traits *traits = &box->boxes->environments->terms.traits;
     buffer_add_text(out, ",\"usage\":{");
     write_number(out, "cpu_ms", (double)box->usage.cpu_us / 1e3);
+    buffer_printf(out, ",\"cpu_percent\":%.1f", box->cpu_percent);
     write_number(out, "memory_kb", (double)box->usage.memory_kb);
     write_number(out, "peak_memory_kb", (double)box->usage.peak_memory_kb);
     buffer_printf(out, ",\"disk_kb\":%llu", (unsigned long long)(box->terms.disk_bytes / KIB));

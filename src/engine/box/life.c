@@ -17,8 +17,7 @@
 
 /* On the host's system /usr is read-only, so installers are pointed at the home folder. */
 static const char *const host_variables[] = {"HOME=/root", "PIP_BREAK_SYSTEM_PACKAGES=1",
-                                             "PIP_ROOT_USER_ACTION=ignore",
-                                             "npm_config_prefix=/root/.local"};
+                                             "PIP_ROOT_USER_ACTION=ignore"};
 
 void box_wake(struct box *box)
 {
@@ -94,7 +93,9 @@ void box_close_parts(struct box *box, const char *why)
     disk_meter_stop(&box->meter);
     buffer_drop(&box->variables);
     box->paused = box->measuring = box->walking = false;
+    box->network_is_changing = false;
     box->usage = (struct sandbox_usage){0};
+    box->cpu_percent = 0;
 }
 
 static void on_ended(void *context)
@@ -125,6 +126,7 @@ static void come_up(struct box *box)
 {
     directory_add(box->boxes->queue->directory, &box->listing, box->guest, &box->gateway);
     box->listing.id = box->terms.id;
+    box->listing.token_for_all = box_token(box, TOKEN_FOR_PORTS);
     box_set_phase(box, PHASE_UP);
     box->used_ms = clock_ms();
     box_start_meter(box);
@@ -157,6 +159,16 @@ static void on_first_files_checked(void *context, const struct error *failure)
         come_up(box);
 }
 
+static const char *home_of(const struct box *box)
+{
+    const char *home = "/root";
+    struct span own = buffer_span(&box->terms.variables);
+    for (struct span variable; span_split(&own, '\0', &variable);)
+        if (span_starts_with(variable, "HOME=/"))
+            home = variable.data + strlen("HOME=");
+    return home;
+}
+
 static void write_variables(struct box *box, const struct environment *environment)
 {
     struct buffer *out = &box->variables;
@@ -165,8 +177,8 @@ static void write_variables(struct box *box, const struct environment *environme
         buffer_add_entry(out, host_variables[i]);
     /* PATH is an environment's first variable. */
     if (!environment->is_image)
-        buffer_printf(out, "PATH=/root/.local/bin:%s%c",
-                      environment->variables.data + strlen("PATH="), 0);
+        buffer_printf(out, "npm_config_prefix=%s/.local%cPATH=%s/.local/bin:%s%c", home_of(box), 0,
+                      home_of(box), environment->variables.data + strlen("PATH="), 0);
     struct span own = buffer_span(&box->terms.variables);
     for (struct span variable; span_split(&own, '\0', &variable);)
         environment_add_override(environment, out, variable.data);
@@ -177,15 +189,16 @@ static void open_parts(struct box *box)
     const struct environment *environment = &box->supply->environment;
     bool has_files = box->first_files.size > 0;
     /* An image may lack its working folder, or an earlier guest may have removed it. */
-    if (environment->directory) {
-        AUTO(string_drop) char *folder = string_format("%s/", environment->directory);
+    const char *directory = box->terms.folder ?: environment->directory;
+    if (directory) {
+        AUTO(string_drop) char *folder = string_format("%s/", directory);
         frame_add(&box->first_files, FRAME_DIRECTORY, span_of(folder));
     }
     if (box->first_files.size > 0)
         guest_send(box->guest, &box->first_files);
     write_variables(box, environment);
-    struct service_defaults defaults = {buffer_span(&box->variables),
-                                        environment->directory ?: GUEST_WORKSPACE, environment};
+    struct service_defaults defaults = {buffer_span(&box->variables), directory ?: GUEST_WORKSPACE,
+                                        environment};
     box->service = service_open(box->boxes->loop, box->guest, defaults,
                                 (struct service_events){.lost = on_lost, .context = box});
     box->commands = commands_new(box->service);
@@ -205,9 +218,20 @@ static void open_parts(struct box *box)
         fail_to_start(box, span_of(err.text));
 }
 
+static void on_network_changed(struct box *box, const struct error *failure)
+{
+    /* The policy is in force even so: only a port of the host's loopback could not be lent. */
+    if (failure)
+        log_warning("the sandbox %s: cannot %s", box_id(box), failure->text);
+    box->network_is_changing = false;
+    box_wake(box);
+}
+
 static void on_gateway_ready(void *context, const struct error *failure)
 {
-    if (failure)
+    if (((struct box *)context)->network_is_changing)
+        on_network_changed(context, failure);
+    else if (failure)
         fail_to_start(context, span_of(failure->text));
     else
         open_parts(context);
@@ -217,6 +241,7 @@ static void on_gateway_ready(void *context, const struct error *failure)
 static void open_gateway(struct box *box)
 {
     const struct queue *queue = box->boxes->queue;
+    box->network_is_stale = false;
     box->gateway = gateway_open(queue->egress, guest_socket_source(box->guest),
                                 box->granted ?: queue->config->network, box->terms.narrowed,
                                 on_gateway_ready, box);
@@ -284,6 +309,15 @@ static void try_to_start(struct box *box)
         fail_to_start(box, span_of(err.text));
 }
 
+static void update_network(struct box *box)
+{
+    if (box->phase != PHASE_UP || !box->network_is_stale || box->network_is_changing)
+        return;
+    box->network_is_stale = false;
+    box->network_is_changing = true;
+    gateway_set_policy(box->gateway, box->boxes->queue->config->network, box->terms.narrowed);
+}
+
 static void settle(struct box *box)
 {
     if (box->restoring)
@@ -313,7 +347,9 @@ void box_take_turn(UNUSED int fd, UNUSED short what, void *context)
         guest_pause(box->guest, box->paused);
         box_measure(box);
     }
-    if ((box->phase != PHASE_UP && box->phase != PHASE_DOWN) || box->measuring || box->walking)
+    update_network(box);
+    if ((box->phase != PHASE_UP && box->phase != PHASE_DOWN) || box->measuring || box->walking ||
+        box->network_is_changing)
         return;
     if (box->copy)
         box_copy_begin(box);

@@ -29,7 +29,7 @@ struct snapshot {
 struct box_terms {
     struct id id;
     uint64_t created_us; /* no two are the same */
-    uint64_t expires_us; /* zero once it has been paused or stopped for expiring */
+    uint64_t expires_us; /* zero while its clock is stopped, as after expiring */
     struct lifetime lifetime;
     enum box_state wanted; /* running, paused or stopped */
     char *interruption; /* why its processes last ended unasked, or it would not start; or NULL */
@@ -39,6 +39,8 @@ struct box_terms {
     struct disk *disk; /* NULL until it first starts */
     uint64_t disk_bytes;
     char *snapshot; /* that it was made from, or NULL */
+    char *folder;   /* NULL for the environment's */
+    char tokens[BOX_TOKEN_COUNT][BOX_TOKEN_SIZE + 1];
     struct limits limits;
     struct network_policy *narrowed;
     struct buffer variables;
@@ -76,6 +78,8 @@ struct box {
     struct supply *supply;
     struct guest *guest;
     struct gateway *gateway;
+    bool network_is_stale;    /* the gateway has an older policy than the terms */
+    bool network_is_changing; /* and has not yet reported on the new one */
     struct listing listing;
     struct buffer first_files; /* as frames, until they have been sent */
     struct file_task *first_files_check;
@@ -91,6 +95,11 @@ struct box {
     bool walking;   /* likewise, of its disk */
     double awaited_ms;
     struct sandbox_usage usage;
+    struct cpu_sample {
+        double at_ms;
+        uint64_t cpu_us;
+    } cpu_samples[2]; /* the older first, a second or more apart */
+    double cpu_percent;
     double measured_ms;
     double walked_ms;
     bool ran_since_walk;
@@ -133,7 +142,6 @@ struct box_task {
 
 /* boxes.c */
 
-uint64_t wall_clock_us(void);
 /* Unique among this server's sandboxes and snapshots. */
 uint64_t boxes_stamp(struct boxes *boxes);
 struct box *box_new(struct boxes *boxes, struct box_terms terms);
@@ -201,6 +209,7 @@ int box_read_record(const struct boxes *boxes, struct span text, struct box_term
                     struct error *err);
 int snapshot_read_record(const struct boxes *boxes, struct span text, struct snapshot *out,
                          struct error *err);
+void box_terms_drop_network(struct box_terms *terms);
 void box_terms_drop(struct box_terms *terms);
 /* As the API shows them. */
 void box_describe(struct buffer *out, const struct box *box);

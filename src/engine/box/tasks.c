@@ -147,3 +147,21 @@ struct box_task *box_extend(struct box *box, struct lifetime lifetime,
     box_store(box);
     return task_new(box->boxes, box, BOX_STATE_COUNT, events);
 }
+
+void box_stop_clock(struct box *box)
+{
+    box->terms.expires_us = 0;
+    box_arm_watch(box);
+    box_store(box);
+}
+
+struct box_task *box_set_network(struct box *box, struct network_policy **narrowed,
+                                 struct box_task_events events)
+{
+    box_terms_drop_network(&box->terms);
+    box->terms.narrowed = *narrowed;
+    *narrowed = NULL;
+    box->network_is_stale = true;
+    box_store(box);
+    return task_new(box->boxes, box, BOX_STATE_COUNT, events);
+}

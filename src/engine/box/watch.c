@@ -72,11 +72,26 @@ void box_note_use(struct box *box)
     box_arm_watch(box);
 }
 
+/* Over a second at least, so that two measurements in quick succession do not give noise. */
+static void note_cpu_rate(struct box *box, uint64_t cpu_us)
+{
+    struct cpu_sample now = {clock_ms(), cpu_us};
+    struct cpu_sample *samples = box->cpu_samples;
+    if (now.at_ms - samples[1].at_ms >= 1e3) {
+        samples[0] = samples[1];
+        samples[1] = now;
+    }
+    double used_us = cpu_us > samples[0].cpu_us ? (double)(cpu_us - samples[0].cpu_us) : 0;
+    double span_ms = now.at_ms - samples[0].at_ms;
+    box->cpu_percent = used_us / 10 / (span_ms > 1e3 ? span_ms : 1e3);
+}
+
 static void on_measured(void *context, const struct sandbox_usage *usage)
 {
     struct box *box = context;
     bool ran = usage->cpu_us != box->usage.cpu_us;
     box->usage = *usage;
+    note_cpu_rate(box, usage->cpu_us);
     box->meter.busy = ran || is_in_use(box);
     box->ran_since_walk |= ran;
     /* Something may have woken itself. */
@@ -125,6 +140,7 @@ static void on_disk_exceeded(void *context, const struct error *why)
 void box_start_meter(struct box *box)
 {
     box->measured_ms = box->walked_ms = clock_ms();
+    box->cpu_samples[0] = box->cpu_samples[1] = (struct cpu_sample){.at_ms = clock_ms()};
     box->meter =
         (struct disk_meter){.host = &box->supply->host,
                             .disk = box->terms.disk,

@@ -1,6 +1,7 @@
 /* The file operations that move contents: read, write, pack and unpack. */
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -88,6 +89,18 @@ static int receive_contents(struct file_job *job, int file, struct error *err)
     return 0;
 }
 
+static int set_attributes(int file, struct span attributes, struct error *err)
+{
+    for (struct span text, name;
+         span_split(&attributes, '\0', &text) && span_split(&text, '=', &name);) {
+        AUTO(buffer_drop) struct buffer whole = {0};
+        buffer_printf(&whole, FILE_ATTRIBUTE_PREFIX "%.*s", (int)name.size, name.data);
+        if (fsetxattr(file, whole.data, text.data, text.size, 0) < 0)
+            return error_errno(err, "set the attribute %.*s", SPAN_FORMAT(name));
+    }
+    return 0;
+}
+
 /* old is NULL for a new file. */
 static int replace_file(struct file_job *job, const char *path, const struct stat *old,
                         struct error *err)
@@ -98,6 +111,7 @@ static int replace_file(struct file_job *job, const char *path, const struct sta
     AUTO(fd_drop) int folder = tree_make_folders(AT_FDCWD, parent, true, &batch, err);
     AUTO(replacement_drop) struct replacement aside = REPLACEMENT_NONE;
     if (folder < 0 || replacement_begin(&aside, folder, !old, err) < 0 ||
+        set_attributes(aside.file, job->attributes, err) < 0 ||
         receive_contents(job, aside.file, err) < 0)
         return error_result(err);
     /* Only root can keep another's ownership. */

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "guest/protocol.h"
@@ -82,6 +83,25 @@ static void add_name(struct buffer *out, struct span name)
     buffer_printf(out, "%.*s%c", (int)(name.size < NAME_MAX ? name.size : NAME_MAX), name.data, 0);
 }
 
+/* Those that are text, as far as they fit. */
+static void add_attributes(struct buffer *out, const char *path)
+{
+    char names[FILE_MAX_ATTRIBUTES_SIZE];
+    char text[FILE_MAX_ATTRIBUTES_SIZE];
+    size_t most = out->size + FILE_MAX_ATTRIBUTES_SIZE;
+    ssize_t names_size = listxattr(path, names, sizeof names);
+    struct span rest = {names, names_size > 0 ? (size_t)names_size : 0};
+    for (struct span name; span_split(&rest, '\0', &name);) {
+        if (!span_starts_with(name, FILE_ATTRIBUTE_PREFIX) || span_contains(name, "="))
+            continue;
+        ssize_t size = getxattr(path, name.data, text, sizeof text);
+        name = span_from(name, strlen(FILE_ATTRIBUTE_PREFIX));
+        if (size >= 0 && !span_has_nul((struct span){text, (size_t)size}) &&
+            out->size + name.size + (size_t)size + 2 <= most)
+            buffer_printf(out, "%s=%.*s%c", name.data, (int)size, text, 0);
+    }
+}
+
 int file_job_report_entry(struct file_job *job, int folder, const char *name, const char *path,
                           struct error *err)
 {
@@ -97,12 +117,17 @@ int file_job_report_entry(struct file_job *job, int folder, const char *name, co
                                  .mode = found.st_mode,
                                  .uid = found.st_uid,
                                  .gid = found.st_gid};
+    struct stat behind;
+    if (S_ISLNK(found.st_mode) && fstatat(folder, name, &behind, 0) == 0)
+        status.target_mode = behind.st_mode;
     AUTO(buffer_drop) struct buffer entry = {0};
     buffer_add(&entry, &status, sizeof status);
     buffer_add_entry(&entry, path);
     buffer_add_entry(&entry, target);
     add_name(&entry, accounts_user_name(&job->accounts, found.st_uid));
     add_name(&entry, accounts_group_name(&job->accounts, found.st_gid));
+    if (S_ISREG(found.st_mode))
+        add_attributes(&entry, path);
     return file_job_report(job, REPORT_ENTRY, buffer_span(&entry), err);
 }
 
@@ -118,6 +143,7 @@ static bool read_order(struct file_job *job, struct span arguments)
         return false;
     job->path = path.data;
     job->destination = destination.data;
+    job->attributes = arguments;
     return job->order.operation < FILE_OPERATION_COUNT;
 }
 

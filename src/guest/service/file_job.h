@@ -17,6 +17,7 @@ struct file_job {
     struct file_order order;
     const char *path;
     const char *destination;
+    struct span attributes;
     struct user user;
     struct accounts accounts;
     struct buffer reports;

@@ -33,8 +33,18 @@ struct watch {
     bool aside_is_new;
 };
 
+static char *whole_path(const struct watch *watch, const char *path)
+{
+    return string_format("%.*s/%s", (int)watch->top_size - 1, watch->job->path, path);
+}
+
 static int report(struct watch *watch, enum file_change change, const char *path, struct error *err)
 {
+    if (watch->job->order.describes &&
+        (change == CHANGE_CREATE || change == CHANGE_WRITE || change == CHANGE_CHMOD)) {
+        AUTO(string_drop) char *whole = whole_path(watch, path);
+        (void)file_job_report_entry(watch->job, AT_FDCWD, whole, whole, err);
+    }
     AUTO(buffer_drop) struct buffer payload = {0};
     buffer_add(&payload, &(uint8_t){change}, 1);
     buffer_add_text(&payload, path);
@@ -111,8 +121,7 @@ static int note_arrival(struct watch *watch, const struct inotify_event *event, 
         return uploaded ? report(watch, CHANGE_WRITE, path, err) : 0;
     if (watch->job->order.depth <= 1)
         return 0;
-    AUTO(string_drop)
-    char *whole = string_format("%.*s/%s", (int)watch->top_size - 1, watch->job->path, path);
+    AUTO(string_drop) char *whole = whole_path(watch, path);
     return tolerate(add_folder(watch, whole, false, err)) ?: add_contents(watch, whole, err);
 }
 

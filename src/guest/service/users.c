@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "guest/service_protocol.h"
 
 #define MAX_TABLE_SIZE (4 * MIB)
 
@@ -114,8 +115,8 @@ int user_find(const char *name, struct user *out, struct error *err)
                   read_id(field_of(line, FIELD_ID), &out->uid);
     if (!listed && !numeric)
         return error_set(err, EINVAL,
-                         "the sandbox has no user \"%.64s\"; name one from its /etc/passwd, or "
-                         "give a number",
+                         SERVICE_NO_SUCH_USER " \"%.64s\"; name one from its /etc/passwd, or "
+                                              "give a number",
                          name);
     if (!listed)
         out->gid = out->uid;
