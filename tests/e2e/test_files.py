@@ -89,6 +89,8 @@ def test_stat_and_list(sandbox):
         "group": "root",
         "modified_at": "1970-01-02T00:00:00.500000Z",
         "target": None,
+        "target_type": None,
+        "attributes": {},
     }
     link = ok(sandbox.get("/files/stat", path="/tmp/a/l"))
     assert (link["type"], link["target"]) == ("symlink", "b")
