@@ -33,6 +33,7 @@ server_sources = file_sources + files(
   'agent/model/upstream.c',
   'api/api.c',
   'api/event_stream.c',
+  'api/fields.c',
   'api/media_type.c',
   'api/native/box_call.c',
   'api/native/cell_reply.c',
@@ -61,6 +62,7 @@ server_sources = file_sources + files(
   'api/ragflow/ragflow.c',
   'api/ragflow/rate_limit.c',
   'api/ragflow/reply.c',
+  'api/run_call.c',
   'base/work.c',
   'cli/change_source.c',
   'cli/config_file.c',
@@ -151,6 +153,7 @@ server_sources = file_sources + files(
   'engine/shell.c',
   'engine/store.c',
   'engine/supply.c',
+  'engine/toolchain.c',
   'engine/tools.c',
   'engine/transcript.c',
   'engine/upload.c',
@@ -276,8 +279,15 @@ template_library = confined + {'link_with': confined_base, 'name_prefix': ''}
 dl = compiler.find_library('dl', required: false)
 
 helper_programs = [
-  executable('hutch-init', 'guest/init.c', 'guest/workspace.c', kwargs: static_program),
-  executable('hutch-which', 'guest/which.c', kwargs: static_program),
+  executable(
+    'hutch-init',
+    'guest/cpu_wait.c',
+    'guest/init.c',
+    'guest/program.c',
+    'guest/workspace.c',
+    kwargs: static_program,
+  ),
+  executable('hutch-which', 'guest/program.c', 'guest/which.c', kwargs: static_program),
   executable(
     'hutch-service',
     'guest/service/arrival.c',

@@ -138,13 +138,16 @@ static int read_as_json(struct reader *reader, struct buffer *out, unsigned dept
     return error_result(reader->err);
 }
 
-static int read_environments(struct reader *reader)
+/* For the sections whose keys are the operator's own names. */
+static int read_named_sections(struct reader *reader, const char *name, struct buffer *out)
 {
     if (reader->event.type == YAML_SCALAR_EVENT && scalar_of(reader).size == 0)
         return 0;
-    if (reader->event.type != YAML_MAPPING_START_EVENT || reader->texts->environments.size > 0)
-        return refuse(reader, "expected one section environments, with a section for each");
-    return read_as_json(reader, &reader->texts->environments, 0);
+    if (reader->event.type != YAML_MAPPING_START_EVENT || out->size > 0)
+        return error_set(reader->err, EINVAL,
+                         "%s:%zu: expected one section %s, with a section for each", reader->path,
+                         line_of(reader), name);
+    return read_as_json(reader, out, 0);
 }
 
 static int read_mapping(struct reader *reader, const char *section)
@@ -162,8 +165,11 @@ static int read_mapping(struct reader *reader, const char *section)
                                    (const char *)reader->event.data.scalar.value);
         if (advance(reader) < 0)
             return error_result(reader->err);
-        if (span_is(span_of(name), "environments")) {
-            if (read_environments(reader) < 0)
+        struct buffer *named = span_is(span_of(name), "environments") ? &reader->texts->environments
+                               : span_is(span_of(name), "languages")  ? &reader->texts->languages
+                                                                      : NULL;
+        if (named) {
+            if (read_named_sections(reader, name, named) < 0)
                 return error_result(reader->err);
             continue;
         }

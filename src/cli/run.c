@@ -102,6 +102,13 @@ static void describe(const struct invocation *invocation, struct span reply,
                      struct terminal *terminal)
 {
     struct span error = json_get(reply, "error");
+    static const char *const streams[][2] = {{"stdout", "stdout_base64"},
+                                             {"stderr", "stderr_base64"}};
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        AUTO(buffer_drop) struct buffer said = {0};
+        read_bytes_member(json_get(reply, "compile"), streams[i][0], streams[i][1], &said);
+        show_output(terminal, true, buffer_span(&said));
+    }
     if (json_type_of(error) == JSON_IS_NULL && run_calls_main(invocation)) {
         show_output(terminal, false, span_of(terminal->mid_line ? "\n" : ""));
         show_output(terminal, false, json_get(reply, "result"));
@@ -113,7 +120,8 @@ static void describe(const struct invocation *invocation, struct span reply,
     read_bytes_member(error, "type", "", &type);
     read_bytes_member(error, "message", "", &message);
     if (span_ends_with_any_case(buffer_span(&type), "_limit") ||
-        span_list_has(span_of("timeout invalid_result sandbox_lost"), ' ', buffer_span(&type)))
+        span_list_has(span_of("timeout invalid_result sandbox_lost cannot_start"), ' ',
+                      buffer_span(&type)))
         log_error("%s: %s", type.data, buffer_text(&message));
     struct span advice = advice_in(buffer_span(&message));
     if (advice.size > 0)
@@ -181,7 +189,7 @@ static int run(const struct invocation *invocation)
 static const struct option options[] = {
     {.name = "lang",
      .value = "L",
-     .help = "python, javascript or bash [by the file's suffix; python for -]"},
+     .help = "python, javascript, bash, c, cpp or pytest [by the file's suffix; python for -]"},
     {.name = "arg", .value = "NAME=TEXT", .help = "call main with this text argument; repeatable"},
     {.name = "args", .value = "JSON", .help = "call main with the members of this object"},
     {.name = "call", .help = "call main with no arguments"},

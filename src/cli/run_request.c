@@ -44,6 +44,7 @@ static int write_language(const struct invocation *invocation, struct buffer *ou
                           struct error *err)
 {
     const char *name = invocation_option(invocation, "lang");
+    name = name ?: toolchain_of_file(invocation->operand);
     enum language language = strcmp(invocation->operand, "-") == 0
                                  ? LANGUAGE_PYTHON
                                  : language_of_file(invocation->operand);

@@ -261,8 +261,10 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
     out->engine.data_dir = out->data_dir;
     out->engine.isolation = ISOLATION_NATIVE + out->isolation;
     out->environments = texts->environments.data;
-    if (read_policies(texts, out, err) < 0)
+    if (read_policies(texts, out, err) < 0 ||
+        toolchains_read(buffer_span(&texts->languages), &texts->toolchains, err) < 0)
         return error_result(err);
+    out->engine.toolchains = texts->toolchains;
     out->model.network = out->model.network ?: out->engine.network;
     upstream_add_defaults(&out->engine.upstream,
                           texts->text[setting_find(span_of("network.proxy"))]);
@@ -283,6 +285,8 @@ void setting_texts_drop(struct setting_texts *texts)
     }
     string_drop(&texts->programs);
     buffer_drop(&texts->environments);
+    buffer_drop(&texts->languages);
+    toolchains_drop(&texts->toolchains);
 }
 
 void settings_print_help(FILE *out)

@@ -30,6 +30,8 @@ struct setting_texts {
     struct network_policy policy[MAX_SETTINGS];
     char *programs;
     struct buffer environments;
+    struct buffer languages;
+    struct toolchains toolchains;
 };
 
 /* Each gives a setting's index, or -1. name is dotted, as "limits.timeout_s"; flag lacks its

@@ -32,6 +32,7 @@ struct lifetime {
     double ttl_s;  /* from creation, and again from each extension */
     double idle_s; /* zero for no such limit */
     enum on_expiry on_expiry;
+    double stopped_ttl_s; /* it is deleted once it has been stopped so long; zero for never */
 };
 
 /* Each list holds NUL-terminated strings. */

@@ -5,7 +5,7 @@
 #include "engine/guest.h"
 #include "engine/run.h"
 
-#define CATALOG_SIZE 6
+#define CATALOG_SIZE 9
 
 struct template_kind {
     const char *name;

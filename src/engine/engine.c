@@ -328,6 +328,16 @@ int engine_describe_environments(const struct engine *engine, const char *name, 
     return 0;
 }
 
+const char *engine_environment_of_image(const struct engine *engine, const char *image)
+{
+    const struct environments *all = &engine->environments;
+    const struct record *record = NULL;
+    for (size_t i = 0; i < all->record_count; i++)
+        if (all->records[i].image.source && span_is(span_of(image), all->records[i].image.source))
+            return all->records[i].name;
+    return environments_find(all, image, &record, &(struct error){0}) < 0 ? NULL : record->name;
+}
+
 const char *engine_declaration_of(const struct engine *engine, const char *name)
 {
     const struct record *record = NULL;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/supply.h"
+#include "engine/toolchain.h"
 #include "net/dial.h"
 
 struct directory;
@@ -17,6 +18,7 @@ struct engine_config {
     const char *setup_dir;                    /* where `hutch setup` installs; may be NULL */
     enum isolation_kind isolation;            /* for a request that names none */
     const char *allowed_isolations; /* with commas between; NULL allows all that are set up */
+    struct toolchains toolchains;   /* borrowed */
     enum store_use store_use;
     enum image_scratch image_scratch;
     const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
@@ -97,6 +99,8 @@ const struct store *engine_store(const struct engine *engine);
 /* Writes the API's object for that environment, or for all if name is NULL. Fails with ENOENT. */
 int engine_describe_environments(const struct engine *engine, const char *name, struct buffer *out,
                                  struct error *err);
+/* The name of an environment that was made from that image, or else is called so; or NULL. */
+const char *engine_environment_of_image(const struct engine *engine, const char *image);
 /* The fingerprint of the declaration that it was last made from, or NULL. */
 const char *engine_declaration_of(const struct engine *engine, const char *name);
 

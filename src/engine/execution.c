@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/timer.h"
 #include "engine/launch.h"
+#include "engine/toolchain.h"
 
 /* How often a running sandbox is measured. A run that ends well before the first time never is. */
 #define WATCH_INTERVAL_MS 20
@@ -14,6 +15,39 @@
 static double limit_of(const struct execution *execution, enum limit limit)
 {
     return execution->transcript.request->limits.value[limit];
+}
+
+static bool is_compiling(const struct execution *execution)
+{
+    return execution->transcript.result.compilation.stage == COMPILATION_BEGUN;
+}
+
+static double least(double left, double right)
+{
+    return left < right ? left : right;
+}
+
+/*
+ * Of the present step. Waiting for a core is forgiven, but never so much that less time has passed
+ * than the step has spent computing: its threads may be waiting only for each other.
+ */
+static double counted_ms(const struct execution *execution)
+{
+    const struct transcript *transcript = &execution->transcript;
+    double wall_ms = clock_ms() - execution->step_started_ms;
+    double cpu_ms = ((double)execution->usage.cpu_us - (double)execution->step_cpu_us) / 1e3;
+    double forgiven_ms =
+        least(least(transcript->cpu_wait_ms, transcript->request->max_cpu_wait_s * 1e3),
+              least(wall_ms, wall_ms - cpu_ms));
+    return forgiven_ms > 0 ? wall_ms - forgiven_ms : wall_ms;
+}
+
+static double ms_left(const struct execution *execution)
+{
+    double compile_s = execution->transcript.request->compile_timeout_s;
+    double limit_s =
+        is_compiling(execution) && compile_s > 0 ? compile_s : limit_of(execution, LIMIT_TIMEOUT_S);
+    return limit_s * 1e3 - counted_ms(execution);
 }
 
 static void conclude(struct execution *execution)
@@ -36,6 +70,10 @@ static void end(struct execution *execution, enum ending ending)
     transcript->ending = ending;
     disk_meter_stop(&execution->meter);
     transcript->result.usage.wall_ms = clock_ms() - execution->started_ms;
+    if (is_compiling(execution))
+        transcript->result.compilation.ms = counted_ms(execution);
+    else
+        transcript->result.usage.counted_ms = counted_ms(execution);
     guest_stop_listening(execution->guest);
     if (execution->gateway)
         transcript->result.refused_hosts = gateway_take_refused(execution->gateway);
@@ -63,9 +101,7 @@ static void on_measurement(void *context, const struct sandbox_usage *usage)
 
 static void wait_to_watch(struct execution *execution)
 {
-    double left_ms =
-        limit_of(execution, LIMIT_TIMEOUT_S) * 1e3 - (clock_ms() - execution->started_ms);
-    timer_arm(execution->timer, left_ms < WATCH_INTERVAL_MS ? left_ms : WATCH_INTERVAL_MS);
+    timer_arm(execution->timer, least(ms_left(execution), WATCH_INTERVAL_MS));
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -73,7 +109,7 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     struct execution *execution = context;
     if (execution->transcript.ending != ENDING_NONE) {
         conclude(execution);
-    } else if (clock_ms() - execution->started_ms >= limit_of(execution, LIMIT_TIMEOUT_S) * 1e3) {
+    } else if (ms_left(execution) <= 0) {
         end(execution, ENDING_TIMEOUT);
     } else {
         if (!execution->measuring)
@@ -83,12 +119,23 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     }
 }
 
+static void start_program_clock(struct execution *execution)
+{
+    execution->transcript.result.compilation.ms = counted_ms(execution);
+    execution->transcript.cpu_wait_ms = 0;
+    execution->step_started_ms = clock_ms();
+    execution->step_cpu_us = execution->usage.cpu_us;
+    wait_to_watch(execution);
+}
+
 static void on_frame(void *context, const struct frame *frame)
 {
     struct execution *execution = context;
     transcript_add(&execution->transcript, frame);
     if (execution->transcript.ending != ENDING_NONE)
         end(execution, execution->transcript.ending);
+    else if (frame->type == FRAME_COMPILE)
+        start_program_clock(execution);
     else if (frame->type == FRAME_STDOUT || frame->type == FRAME_STDERR)
         execution->on_output(execution->context);
 }
@@ -138,7 +185,9 @@ void execution_start(struct execution *execution, struct event_base *loop, struc
     const struct run_request *request = execution->transcript.request;
     launch_write(&execution->frames, request, environment, forked);
     execution->guest = guest;
-    execution->started_ms = clock_ms();
+    execution->started_ms = execution->step_started_ms = clock_ms();
+    if (request->toolchain && request->toolchain->compile)
+        execution->transcript.result.compilation.stage = COMPILATION_BEGUN;
     if (guest_disk(guest))
         watch_disk(execution);
     guest_listen(guest, (struct guest_listener){

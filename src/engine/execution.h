@@ -15,6 +15,8 @@ struct execution {
     struct sandbox_usage usage;
     struct disk_meter meter; /* if the guest has a disk; the owner sets its host */
     double started_ms;
+    double step_started_ms; /* the program's, if it was compiled first */
+    uint64_t step_cpu_us;   /* what had been used by then */
     bool measuring;
 
     /* Set by the owner. on_end may drop the execution. */

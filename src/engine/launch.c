@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "engine/toolchain.h"
 
 /* Prefixes of the variables that an interpreter or a preload reads once, as it starts. */
 static const char *const start_up_variables[] = {
@@ -122,10 +123,22 @@ static bool sets_variable(const struct run_request *request, const char *assignm
     return false;
 }
 
+static bool runs_own_command(const struct run_request *request)
+{
+    return request->toolchain && request->toolchain->run;
+}
+
 static void write_command(struct buffer *out, const struct run_request *request,
                           const struct environment *environment, const char *entry)
 {
     AUTO(buffer_drop) struct buffer words = {0};
+    if (request->toolchain && request->toolchain->compile) {
+        toolchain_split_command(&words, request->toolchain->compile);
+        frame_add(out, FRAME_COMPILE, buffer_span(&words));
+        buffer_truncate(&words, 0);
+    }
+    if (runs_own_command(request))
+        toolchain_split_command(&words, request->toolchain->run);
     buffer_add_span(&words, buffer_span(&request->command));
     if (words.size == 0) {
         const char *runtime = languages[request->language].runtime;
@@ -144,7 +157,7 @@ static void write_command(struct buffer *out, const struct run_request *request,
     for (struct span variable; span_split(&own, '\0', &variable);)
         environment_add_override(environment, &words, variable.data);
     frame_add(out, FRAME_VARIABLE, buffer_span(&words));
-    if (environment->directory) {
+    if (environment->directory && !request->toolchain) {
         buffer_truncate(&words, 0);
         buffer_printf(&words, "%s/", environment->directory);
         frame_add(out, FRAME_DIRECTORY, buffer_span(&words));
@@ -173,13 +186,17 @@ void launch_write(struct buffer *out, const struct run_request *request,
     } else if (languages[request->language].runtime) {
         write_file(out, entry.text, buffer_span(&request->code));
         write_call(out, request, entry.text, forked);
-    } else {
+    } else if (!runs_own_command(request)) {
         write_shell_script(out, entry.text, buffer_span(&request->code));
     }
     if (request->input.size > 0)
         frame_add(out, FRAME_STDIN, buffer_span(&request->input));
     if (!forked)
         write_command(out, request, environment, entry.text);
+    if (request->artifact_paths.size > 0)
+        frame_add(out, FRAME_FETCH, buffer_span(&request->artifact_paths));
+    if (request->max_cpu_wait_s > 0)
+        frame_add(out, FRAME_CPU_WAIT, (struct span){0});
     frame_add(
         out, FRAME_START,
         (struct span){(const char *)&request->artifact_rules, sizeof request->artifact_rules});

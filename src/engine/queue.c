@@ -147,7 +147,8 @@ static bool is_held_back(const struct queue *queue, const struct run_request *re
 static int check_language(const struct supply *supply, const struct run_request *request,
                           struct error *err)
 {
-    if (request->command.size > 0 || supply->environment.interpreters[request->language])
+    if (request->command.size > 0 || (request->toolchain && request->toolchain->run) ||
+        supply->environment.interpreters[request->language])
         return 0;
     return error_set(err, EINVAL, "the language %s is not available: %s",
                      languages[request->language].name,

@@ -70,6 +70,22 @@ int run_request_add_variable(struct run_request *request, struct span name, stru
     return 0;
 }
 
+int run_request_name_artifacts(struct run_request *request, struct span paths, struct error *err)
+{
+    size_t count = 0;
+    for (struct span path; span_split(&paths, '\0', &path); count++) {
+        if (path.size == 0 || path.size >= GUEST_MAX_PATH || count == MAX_ARTIFACTS)
+            return error_set(err, EINVAL, "must be at most %d paths, each of 1 to %d bytes",
+                             MAX_ARTIFACTS, GUEST_MAX_PATH - 1);
+        if (!span_has_entry(buffer_span(&request->artifact_paths), path.data))
+            buffer_add_entry(&request->artifact_paths, path.data);
+    }
+    request->artifact_rules = (struct artifact_rules){.max_count = (uint32_t)count,
+                                                      .max_file_size = MAX_ARTIFACTS_SIZE,
+                                                      .max_total_size = MAX_ARTIFACTS_SIZE};
+    return 0;
+}
+
 static void drop_files(struct file *files, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -88,6 +104,7 @@ void run_request_drop(struct run_request *request)
     buffer_drop(&request->outputs);
     buffer_drop(&request->input);
     buffer_drop(&request->variables);
+    buffer_drop(&request->artifact_paths);
     drop_files(request->files, request->file_count);
     if (request->narrowed)
         policy_drop(request->narrowed);
@@ -113,8 +130,14 @@ void run_result_fail(struct run_result *result, enum run_status status, const ch
 
 void run_result_drop(struct run_result *result)
 {
-    struct buffer *buffers[] = {&result->out,        &result->err,           &result->value,
-                                &result->error_type, &result->error_message, &result->traceback};
+    struct buffer *buffers[] = {&result->out,
+                                &result->err,
+                                &result->value,
+                                &result->error_type,
+                                &result->error_message,
+                                &result->traceback,
+                                &result->compilation.out,
+                                &result->compilation.err};
     for (size_t i = 0; i < COUNT(buffers); i++)
         buffer_drop(buffers[i]);
     drop_files(result->artifacts, result->artifact_count);
@@ -127,7 +150,9 @@ void run_result_drop(struct run_result *result)
 
 size_t run_result_size(const struct run_result *result)
 {
-    size_t size = result->out.size + result->err.size + result->value.size + result->traceback.size;
+    size_t size = result->out.size + result->err.size + result->value.size +
+                  result->traceback.size + result->compilation.out.size +
+                  result->compilation.err.size;
     for (size_t i = 0; i < result->artifact_count; i++)
         size += result->artifacts[i].content.size;
     return size;

@@ -11,6 +11,10 @@
 
 #define MAX_INPUT_FILES 1000
 #define MAX_VARIABLES_SIZE (120 * KIB)
+#define MAX_ARTIFACTS 100
+#define MAX_ARTIFACTS_SIZE (32 * MIB)
+
+struct toolchain;
 
 struct file {
     char *path; /* relative to the workspace; a folder if it ends in a slash */
@@ -19,8 +23,9 @@ struct file {
 
 struct run_request {
     enum language language;
-    enum isolation_kind isolation; /* zero for the usual one; see isolation_find */
-    char *environment;             /* NULL for the default */
+    const struct toolchain *toolchain; /* borrowed; NULL for a language with a runtime, and bash */
+    enum isolation_kind isolation;     /* zero for the usual one; see isolation_find */
+    char *environment;                 /* NULL for the default */
     struct buffer command; /* NUL-terminated words to exec instead of any code; the engine's own */
     struct buffer code;
     bool code_is_text;       /* already decoded, so a coding line in it no longer applies */
@@ -31,7 +36,10 @@ struct run_request {
     struct file *files;
     size_t file_count;
     struct limits limits;
+    double compile_timeout_s; /* zero for the same as the program's */
+    double max_cpu_wait_s;    /* so much waiting for a core counts toward neither */
     struct artifact_rules artifact_rules;
+    struct buffer artifact_paths; /* NUL-terminated; if there are any, only these are collected */
     const struct network_policy *allowed; /* the operator's ceiling; borrowed; NULL means off */
     struct network_policy *narrowed;      /* the request's own list; owned; NULL if it gave none */
     bool save_figures;                    /* open matplotlib figures become artifacts */
@@ -43,6 +51,8 @@ int run_request_add_file(struct run_request *request, struct span path, struct b
                          struct error *err);
 int run_request_add_variable(struct run_request *request, struct span name, struct span value,
                              struct error *err);
+/* The paths are NUL-terminated, and relative to the workspace or absolute. */
+int run_request_name_artifacts(struct run_request *request, struct span paths, struct error *err);
 void run_request_drop(struct run_request *request);
 
 enum run_status {
@@ -61,6 +71,17 @@ struct skipped_file {
     enum skip_reason reason;
 };
 
+struct compilation {
+    enum {
+        COMPILATION_NONE,
+        COMPILATION_BEGUN, /* in a complete result, the run ended here */
+        COMPILATION_DONE
+    } stage;
+    struct buffer out;
+    struct buffer err;
+    double ms; /* that counted toward its time limit */
+};
+
 struct run_result {
     enum run_status status;
     int exit_code;
@@ -70,6 +91,8 @@ struct run_result {
     struct buffer error_type;
     struct buffer error_message;
     struct buffer traceback;
+    bool blames_sandbox; /* it was lost, or lacks a tool: the failure says nothing of the code */
+    struct compilation compilation;
     struct file *artifacts;
     size_t artifact_count;
     struct skipped_file *skipped;
@@ -78,6 +101,7 @@ struct run_result {
     struct {
         double queue_ms;
         double wall_ms;
+        double counted_ms; /* toward limits.timeout_s */
         double cpu_ms;
         uint64_t peak_memory_kb;
         const char *template; /* NULL when init exec'd the interpreter */

@@ -314,7 +314,7 @@ void session_call_drop(struct session_call **call)
     free(dropped);
 }
 
-static bool is_name(const char *name)
+bool session_name_is_valid(const char *name)
 {
     size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
     return size > 0 && size <= SESSION_MAX_NAME && name[size] == '\0';
@@ -323,7 +323,7 @@ static bool is_name(const char *name)
 int session_create(struct sessions *sessions, const char *name, const struct process_spec *spec,
                    struct session **out, struct error *err)
 {
-    if (!is_name(name))
+    if (!session_name_is_valid(name))
         return error_set(err, EINVAL,
                          "a session's name must be 1 to %d letters, digits, \".\", \"_\" or \"-\"",
                          SESSION_MAX_NAME);

@@ -49,6 +49,7 @@ void session_delete(struct session *session);
 /* These are valid within the loop's turn. Oldest first; NULL begins and ends. */
 struct session *sessions_next(struct sessions *sessions, struct session *session);
 struct session *sessions_find(struct sessions *sessions, const char *name);
+bool session_name_is_valid(const char *name);
 const char *session_name(const struct session *session);
 /* Where its first shell starts; NULL for the sandbox's folder. */
 const char *session_folder(const struct session *session);

@@ -244,12 +244,18 @@ struct buffer shell_take_legacy(struct shell *shell)
     if (shell->legacy.size > 0 || shell->folder.size == 0)
         return buffer_take(&shell->legacy);
     struct buffer script = {0};
-    buffer_add_text(&script, "builtin cd -- '");
-    for (const char *at = shell->folder.data; *at; at++)
-        if (*at == '\'')
-            buffer_add_text(&script, "'\\''");
-        else
-            buffer_add(&script, at, 1);
-    buffer_add_text(&script, "'");
+    buffer_add_text(&script, "builtin cd -- ");
+    shell_quote(&script, buffer_span(&shell->folder));
     return script;
+}
+
+void shell_quote(struct buffer *out, struct span text)
+{
+    buffer_add_text(out, "'");
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] == '\'')
+            buffer_add_text(out, "'\\''");
+        else
+            buffer_add(out, &text.data[i], 1);
+    buffer_add_text(out, "'");
 }

@@ -34,3 +34,6 @@ void shell_hold(struct shell *shell, bool held);
 
 /* Within `ended`: a script that gives another shell what can be saved of this one's state. */
 struct buffer shell_take_legacy(struct shell *shell);
+
+/* Adds the text as one word that bash takes literally. */
+void shell_quote(struct buffer *out, struct span text);

@@ -8,6 +8,7 @@
 #include "engine/advice.h"
 #include "engine/outputs.h"
 #include "engine/record.h"
+#include "engine/toolchain.h"
 
 #define KILLED (128 + SIGKILL)
 #define MAX_ERROR_REPORT MIB
@@ -42,7 +43,11 @@ static bool begin_artifact(struct transcript *transcript, struct span path)
         path.size >= GUEST_MAX_PATH)
         return false;
     /* A client may well save the file under this name, and on Windows. */
-    transcript->discarding_artifact = !path_is_plain(path) || span_contains(path, "\\");
+    AUTO(string_drop) char *name = span_copy(path);
+    struct span named = buffer_span(&transcript->request->artifact_paths);
+    transcript->discarding_artifact = named.size > 0
+                                          ? !span_has_entry(named, name)
+                                          : !path_is_plain(path) || span_contains(path, "\\");
     if (transcript->discarding_artifact)
         add_skipped(result, path, SKIP_NAME);
     else
@@ -64,6 +69,35 @@ static bool extend_artifact(struct transcript *transcript, struct span bytes)
     return content->size <= rules->max_file_size;
 }
 
+static struct buffer *stream_of(struct run_result *result, enum frame_type type)
+{
+    if (result->compilation.stage == COMPILATION_BEGUN)
+        return type == FRAME_STDOUT ? &result->compilation.out : &result->compilation.err;
+    return type == FRAME_STDOUT ? &result->out : &result->err;
+}
+
+static bool add_cpu_wait(struct transcript *transcript, struct span payload)
+{
+    uint64_t ns = 0;
+    if (payload.size != sizeof ns)
+        return false;
+    memcpy(&ns, payload.data, sizeof ns);
+    transcript->cpu_wait_ms += (double)ns / 1e6;
+    return true;
+}
+
+static bool refuse_missing(struct transcript *transcript, struct span program)
+{
+    if (!transcript->request->toolchain)
+        return false;
+    run_result_fail(&transcript->result, RUN_ERROR, "cannot_start",
+                    "the language %s needs %.*s, which the environment %s lacks; install it there",
+                    transcript->request->toolchain->name, SPAN_FORMAT(program),
+                    transcript->request->environment ?: DEFAULT_ENVIRONMENT);
+    transcript->ending = ENDING_FAILED;
+    return true;
+}
+
 /* False if the frame breaks the protocol. */
 static bool accept_frame(struct transcript *transcript, const struct frame *frame)
 {
@@ -72,8 +106,18 @@ static bool accept_frame(struct transcript *transcript, const struct frame *fram
     switch (frame->type) {
     case FRAME_STDOUT:
     case FRAME_STDERR:
-        add_output(transcript, frame->type == FRAME_STDOUT ? &result->out : &result->err, payload);
+        add_output(transcript, stream_of(result, frame->type), payload);
         return true;
+    case FRAME_COMPILE:
+        if (result->compilation.stage != COMPILATION_BEGUN)
+            return false;
+        result->compilation.stage = COMPILATION_DONE;
+        transcript->output_size = 0;
+        return true;
+    case FRAME_CPU_WAIT:
+        return add_cpu_wait(transcript, payload);
+    case FRAME_MISSING:
+        return refuse_missing(transcript, payload);
     case FRAME_RESULT:
         add_output(transcript, &result->value, payload);
         return true;
@@ -159,6 +203,9 @@ static void explain_exit(struct transcript *transcript, const struct sandbox_usa
     else if (usage->out_of_processes &&
              (!has_exception || thread_refused || json_string_is(cause, "EAGAIN")))
         fail_at_limit(transcript, RUN_ERROR, "process_limit", LIMIT_PROCESSES);
+    else if (result->compilation.stage == COMPILATION_BEGUN)
+        run_result_fail(result, RUN_ERROR, "compile_error", "the compiler exited with code %d",
+                        result->exit_code);
     else if (!has_exception && result->exit_code > 128 && result->exit_code < 128 + SIGRTMIN)
         run_result_fail(result, RUN_ERROR, "nonzero_exit", "the program ended with code %d (%s)",
                         result->exit_code, strsignal(result->exit_code - 128));
@@ -209,10 +256,18 @@ void transcript_conclude(struct transcript *transcript, const struct sandbox_usa
         fail_at_limit(transcript, RUN_ERROR, "disk_limit", LIMIT_DISK_MB);
     else if (ending == ENDING_CPU_LIMIT)
         fail_at_limit(transcript, RUN_TIMEOUT, "cpu_limit", LIMIT_CPU_S);
+    else if (ending == ENDING_TIMEOUT && result->compilation.stage == COMPILATION_BEGUN)
+        run_result_fail(result, RUN_TIMEOUT, "timeout",
+                        "the compiler ran out of time; ask for more with compile_timeout_s");
     else if (ending == ENDING_TIMEOUT)
         fail_at_limit(transcript, RUN_TIMEOUT, "timeout", LIMIT_TIMEOUT_S);
     else if (ending != ENDING_FAILED)
         run_result_fail(result, RUN_ERROR, "sandbox_lost", "the sandbox died before the run ended");
+
+    /* A driver catches whatever the code raises, so this is about its own import. */
+    bool lacks_driver = transcript->request->toolchain &&
+                        span_is(buffer_span(&result->error_type), "ModuleNotFoundError");
+    result->blames_sandbox = ending == ENDING_FAILED || ending == ENDING_LOST || lacks_driver;
 
     /* A program that keeps retrying a refused fork ends only when its time does. */
     if (ending == ENDING_TIMEOUT && usage->out_of_processes)

@@ -26,6 +26,7 @@ struct transcript {
     enum ending ending;
     struct frame_end end;
     struct buffer error_report;
+    double cpu_wait_ms; /* as init claims, in the present step */
     size_t output_size;
     size_t artifact_size;
     size_t artifacts_begun;

@@ -20,10 +20,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
+#include "base/memory.h"
 #include "base/packet.h"
+#include "guest/cpu_wait.h"
+#include "guest/program.h"
 #include "guest/service_protocol.h"
 #include "guest/workspace.h"
+
+#define CPU_WAIT_INTERVAL_MS 25
 
 /* Bytes on their way into one of the program's streams. */
 struct feed {
@@ -38,6 +44,7 @@ struct init {
     struct buffer from_server;
     struct buffer to_server;
     struct buffer from_channel;
+    struct buffer compiler; /* the words of a command that comes first, until it has succeeded */
     struct buffer arguments;
     struct buffer variables;
     struct buffer directory;
@@ -45,7 +52,9 @@ struct init {
     struct feed call;
     struct workspace workspace;
     struct artifact_rules artifact_rules;
-    pid_t child; /* zero when the program is a fork */
+    pid_t child;               /* zero when the program is a fork */
+    struct cpu_wait *cpu_wait; /* NULL unless the server asked */
+    double measured_ms;
     bool started;
     bool ended;
     struct frame_end end;
@@ -102,24 +111,41 @@ static void enter_directory(const struct buffer *directory)
     _exit(127);
 }
 
-static _Noreturn void exec_command(const struct init *init, const int theirs[STREAM_COUNT])
+static _Noreturn void exec_command(const struct init *init, const char *program,
+                                   const struct buffer *words, const int theirs[STREAM_COUNT])
 {
     static const int numbers[STREAM_COUNT] = {0, 1, 2, RUNTIME_CHANNEL_FD};
-    char **arguments = buffer_entries(&init->arguments);
+    char **arguments = buffer_entries(words);
     sigset_t none;
     sigemptyset(&none);
     size_t count = init->call.bytes.size > 0 ? STREAM_COUNT : STREAM_CHANNEL;
     if (setsid() >= 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
         fd_arrange(theirs, numbers, count) == 0) {
         enter_directory(&init->directory);
-        execve(arguments[0], arguments, buffer_entries(&init->variables));
+        execve(program, arguments, buffer_entries(&init->variables));
     }
     dprintf(STDERR_FILENO, "cannot start %s: %s\n", arguments[0], strerror(errno));
     _exit(127);
 }
 
+static struct span search_path(const struct init *init)
+{
+    struct span rest = buffer_span(&init->variables);
+    for (struct span variable; span_split(&rest, '\0', &variable);)
+        if (span_starts_with(variable, "PATH="))
+            return span_from(variable, strlen("PATH="));
+    return (struct span){0};
+}
+
 static int start_command(struct init *init, struct error *err)
 {
+    const struct buffer *words = init->compiler.size > 0 ? &init->compiler : &init->arguments;
+    bool is_path = strchr(words->data, '/');
+    char found[PATH_MAX];
+    if (!is_path && !program_find(words->data, search_path(init), found)) {
+        send_frame(init, FRAME_MISSING, span_of(words->data));
+        wait_for_death(init);
+    }
     int theirs[STREAM_COUNT];
     if (streams_create(theirs, init->streams) < 0)
         return error_errno(err, "create the program's streams");
@@ -127,9 +153,11 @@ static int start_command(struct init *init, struct error *err)
     if (init->child < 0)
         return error_errno(err, "start the program");
     if (init->child == 0)
-        exec_command(init, theirs);
+        exec_command(init, is_path ? words->data : found, words, theirs);
     for (int stream = 0; stream < STREAM_COUNT; stream++)
         fd_drop(&theirs[stream]);
+    if (words == &init->compiler)
+        fd_drop(&init->streams[STREAM_STDIN]);
     return 0;
 }
 
@@ -141,6 +169,7 @@ static int start(struct init *init, struct span rules, struct error *err)
     if (workspace_end_file(&init->workspace, err) < 0)
         return error_result(err);
     init->started = true;
+    init->measured_ms = init->cpu_wait ? clock_ms() : 0;
     return init->arguments.size > 0 ? start_command(init, err) : 0;
 }
 
@@ -176,6 +205,15 @@ static int obey(struct init *init, const struct frame *frame, struct error *err)
         return 0;
     case FRAME_DIRECTORY:
         buffer_add_span(&init->directory, frame->payload);
+        return 0;
+    case FRAME_COMPILE:
+        buffer_add_span(&init->compiler, frame->payload);
+        return 0;
+    case FRAME_FETCH:
+        buffer_add_span(&init->workspace.fetched, frame->payload);
+        return 0;
+    case FRAME_CPU_WAIT:
+        init->cpu_wait = init->cpu_wait ?: NEW(struct cpu_wait);
         return 0;
     case FRAME_START:
         return start(init, frame->payload, err);
@@ -301,10 +339,25 @@ static bool pour(struct feed *feed, int fd)
     return feed->sent < feed->bytes.size;
 }
 
+/* Returns how long init may sleep, as poll takes it. */
+static int report_cpu_wait(struct init *init)
+{
+    if (!init->started || !init->cpu_wait)
+        return -1;
+    if (clock_ms() - init->measured_ms >= CPU_WAIT_INTERVAL_MS) {
+        uint64_t ns = cpu_wait_measure(init->cpu_wait);
+        init->measured_ms = clock_ms();
+        if (ns > 0)
+            send_frame(init, FRAME_CPU_WAIT, BODY_OF(ns));
+    }
+    return CPU_WAIT_INTERVAL_MS;
+}
+
 static void serve_once(struct init *init)
 {
     bool calling = false;
-    if (init->started) {
+    int sleep_ms = report_cpu_wait(init);
+    if (init->started && init->compiler.size == 0) {
         if (!pour(&init->input, init->streams[STREAM_STDIN]))
             fd_drop(&init->streams[STREAM_STDIN]);
         calling = pour(&init->call, init->streams[STREAM_CHANNEL]);
@@ -321,7 +374,7 @@ static void serve_once(struct init *init)
         [DOOR] = {init->door, POLLIN, 0},
         [SIGNALS] = {init->child_signals, POLLIN, 0},
     };
-    if (poll(watched, COUNT(watched), -1) < 0 && errno != EINTR)
+    if (poll(watched, COUNT(watched), sleep_ms) < 0 && errno != EINTR)
         fail(init, "init cannot wait for the program");
     for (enum stream stream = STREAM_STDOUT; stream < STREAM_COUNT; stream++)
         if (watched[stream].revents & ~POLLOUT)
@@ -332,6 +385,27 @@ static void serve_once(struct init *init)
         read_door(init);
     if (watched[SIGNALS].revents)
         reap(init);
+}
+
+static void serve_command(struct init *init)
+{
+    while (!init->ended)
+        serve_once(init);
+    for (enum stream stream = STREAM_STDOUT; stream < STREAM_COUNT; stream++)
+        drain(init, stream);
+}
+
+static void leave_compiler(struct init *init)
+{
+    for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
+        fd_drop(&init->streams[stream]);
+    buffer_drop(&init->compiler);
+    init->ended = false;
+    send_frame(init, FRAME_COMPILE, (struct span){0});
+    flush(init);
+    struct error err;
+    if (start_command(init, &err) < 0)
+        fail(init, err.text);
 }
 
 int main(void)
@@ -352,11 +426,11 @@ int main(void)
     if (init.door < 0)
         send_frame(&init, FRAME_READY, (struct span){0});
 
-    while (!init.ended)
-        serve_once(&init);
-
-    for (enum stream stream = STREAM_STDOUT; stream < STREAM_COUNT; stream++)
-        drain(&init, stream);
+    serve_command(&init);
+    if (init.compiler.size > 0 && init.end.exit_code == 0) {
+        leave_compiler(&init);
+        serve_command(&init);
+    }
     workspace_collect(&init.workspace, &init.artifact_rules, send_frame, &init);
     init.end.disk_full = init.end.exit_code != 0 && workspace_is_full();
     send_frame(&init, FRAME_END, (struct span){(const char *)&init.end, sizeof init.end});

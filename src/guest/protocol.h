@@ -4,8 +4,10 @@
  * from one build, so numbers are in native byte order.
  *
  *   init    READY or FAILED
- *   server  (FILE FILE_DATA*)* STDIN* CALL* ARGUMENT* VARIABLE* DIRECTORY? START
- *   init    (STDOUT | STDERR | RESULT | ERROR)* (ARTIFACT ARTIFACT_DATA* | SKIPPED)* END
+ *   server  (FILE FILE_DATA*)* STDIN* CALL* COMPILE* ARGUMENT* VARIABLE* DIRECTORY?
+ *           FETCH* CPU_WAIT? START
+ *   init    (STDOUT | STDERR | RESULT | ERROR | COMPILE | CPU_WAIT)*
+ *           (MISSING | (ARTIFACT ARTIFACT_DATA* | SKIPPED)* END)
  */
 #pragma once
 
@@ -54,6 +56,10 @@ enum frame_type {
     FRAME_START,     /* struct artifact_rules */
     FRAME_SERVE,     /* instead of START, and last until READY: see service_protocol.h */
     FRAME_DIRECTORY, /* where the command starts, if not in the workspace */
+    FRAME_COMPILE,   /* as ARGUMENT, of a command that must succeed first; from init, that it has */
+    FRAME_FETCH,     /* a piece of the NUL-terminated paths that alone are to be artifacts */
+    FRAME_CPU_WAIT,  /* asks for these; from init, more uint64_t ns spent waiting for a core */
+    FRAME_MISSING,   /* the name of a command's program, which is not on PATH */
 };
 
 struct frame_header {

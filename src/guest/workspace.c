@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/memory.h"
 
 #define MAX_DEPTH 16
 
@@ -199,6 +200,27 @@ static void collect_folder(struct collector *collector, int folder, unsigned dep
     free(entries);
 }
 
+/* These come back whether or not they changed. One that is missing is passed over. */
+static void collect_named(struct collector *collector)
+{
+    const struct artifact_rules *rules = collector->rules;
+    struct span paths = buffer_span(&collector->workspace->fetched);
+    for (struct span path; span_split(&paths, '\0', &path);) {
+        AUTO(string_drop) char *real = realpath(path.data, NULL);
+        struct stat status;
+        if (!real || stat(real, &status) < 0)
+            continue;
+        buffer_truncate(&collector->path, 0);
+        buffer_add_span(&collector->path, path);
+        if (!S_ISREG(status.st_mode))
+            skip(collector, SKIP_NOT_REGULAR);
+        else if ((size_t)status.st_size > rules->max_total_size - collector->total_size)
+            skip(collector, SKIP_TOO_LARGE);
+        else
+            send_file(collector, AT_FDCWD, real, (size_t)status.st_size);
+    }
+}
+
 void workspace_collect(const struct workspace *workspace, const struct artifact_rules *rules,
                        workspace_sink *sink, void *context)
 {
@@ -212,6 +234,9 @@ void workspace_collect(const struct workspace *workspace, const struct artifact_
                                   .context = context,
                                   .device = top.st_dev,
                                   .on_overlay = system.f_type == OVERLAYFS_SUPER_MAGIC};
-    collect_folder(&collector, AT_FDCWD, 0);
+    if (workspace->fetched.size > 0)
+        collect_named(&collector);
+    else
+        collect_folder(&collector, AT_FDCWD, 0);
     buffer_drop(&collector.path);
 }

@@ -11,8 +11,9 @@ struct workspace {
     int open_file;        /* the input being written, or -1 */
     struct buffer inputs; /* their paths, each NUL-terminated */
     long input_count;
-    struct timespec born; /* files that have not changed since then came with the image */
-    time_t stamp;         /* each input's time is this, plus its index in nanoseconds */
+    struct buffer fetched; /* likewise; if there are any, they are the artifacts */
+    struct timespec born;  /* files that have not changed since then came with the image */
+    time_t stamp;          /* each input's time is this, plus its index in nanoseconds */
 };
 
 struct workspace workspace_new(void);

@@ -81,7 +81,7 @@ def test_fields_languages_and_limits_are_the_servers(server, document):
 
     request = properties(document, "RunRequest")
     assert accepted({"unknown": 1}) == set(request)
-    assert accepted({"language": "unknown"}) == set(request["language"]["enum"])
+    assert accepted({"language": "unknown"}) == set(request["language"]["examples"])
     assert accepted({"limits": {"unknown": 1}}) == set(properties(document, "Limits"))
 
 
@@ -103,6 +103,12 @@ EXCHANGES = {
         200,
     ),
     "artifacts": ("/v1/run", RUN | {"code": "echo >a.txt; mkfifo b"}, {}, 200),
+    "compiled": (
+        "/v1/run",
+        {"language": "c", "code": "!", "compile_timeout_s": 60, "artifact_paths": ["program.c"]},
+        {},
+        200,
+    ),
     "exception": ("/v1/run", {"language": "python", "code": "1 / 0"}, {}, 200),
     "timeout": ("/v1/run", RUN | {"code": "sleep 9", "limits": {"timeout_s": 0.1}}, {}, 200),
     "malformed": ("/v1/run", b"{", {}, 400),

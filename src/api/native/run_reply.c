@@ -69,6 +69,18 @@ static void write_artifacts(struct buffer *out, const struct run_result *result)
     buffer_add_text(out, "]");
 }
 
+static void write_compilation(struct buffer *out, const struct run_result *result)
+{
+    const struct compilation *compilation = &result->compilation;
+    if (compilation->stage == COMPILATION_NONE)
+        return;
+    buffer_printf(out, ",\"compile\":{\"exit_code\":%d,\"time_ms\":%.3f",
+                  compilation->stage == COMPILATION_DONE ? 0 : result->exit_code, compilation->ms);
+    write_bytes_member(out, "stdout", "stdout_base64", buffer_span(&compilation->out));
+    write_bytes_member(out, "stderr", "stderr_base64", buffer_span(&compilation->err));
+    buffer_add_text(out, "}");
+}
+
 void run_result_to_json(struct buffer *out, const struct run_result *result)
 {
     buffer_printf(out, "{\"status\":\"%s\",\"result\":", run_status_name(result->status));
@@ -77,6 +89,7 @@ void run_result_to_json(struct buffer *out, const struct run_result *result)
     write_bytes_member(out, "stderr", "stderr_base64", buffer_span(&result->err));
     buffer_printf(out, ",\"exit_code\":%d,\"error\":", result->exit_code);
     write_error(out, result);
+    write_compilation(out, result);
     write_artifacts(out, result);
     json_write_key(out, "refused_hosts");
     refused_hosts_write_json(out, &result->refused_hosts);

@@ -4,11 +4,9 @@
 #include "base/memory.h"
 #include "engine/outputs.h"
 
-#define MAX_ARTIFACTS 100
-#define MAX_ARTIFACTS_SIZE (32 * MIB)
-
 struct reader {
     const struct limits *ceilings;
+    const struct toolchains *toolchains;
     bool is_sandbox;
     struct run_request *request;
     struct error *err;
@@ -47,11 +45,8 @@ static int read_language(struct reader *reader, struct span value)
     AUTO(buffer_drop) struct buffer name = {0};
     if (read_text(value, &name, reader->err) < 0)
         return error_result(reader->err);
-    reader->request->language = language_named(buffer_span(&name));
-    if (reader->request->language == LANGUAGE_COUNT)
-        return error_set(reader->err, EINVAL, "%.*s is unknown; use python, javascript or bash",
-                         SPAN_FORMAT(value));
-    return 0;
+    return run_request_choose_language(reader->request, reader->toolchains, buffer_span(&name),
+                                       reader->err);
 }
 
 static int read_code(struct reader *reader, struct span value)
@@ -177,6 +172,38 @@ static int read_limits(struct reader *reader, struct span value)
     return 0;
 }
 
+static int read_seconds(struct reader *reader, struct span value, double least, double *out)
+{
+    double most = reader->ceilings->value[LIMIT_TIMEOUT_S];
+    if (!span_to_number(value, out) || *out < least)
+        return error_set(reader->err, EINVAL, "must be a number of seconds, %g or more", least);
+    if (*out > most)
+        return error_set(reader->err, ERANGE,
+                         "is above this server's %.10g; ask for less, or raise the setting "
+                         "max_limits.timeout_s",
+                         most);
+    return 0;
+}
+
+static int read_compile_timeout(struct reader *reader, struct span value)
+{
+    return read_seconds(reader, value, limit_rules[LIMIT_TIMEOUT_S].least,
+                        &reader->request->compile_timeout_s);
+}
+
+static int read_cpu_wait(struct reader *reader, struct span value)
+{
+    return read_seconds(reader, value, 0, &reader->request->max_cpu_wait_s);
+}
+
+static int read_artifact_paths(struct reader *reader, struct span value)
+{
+    AUTO(buffer_drop) struct buffer paths = {0};
+    if (json_type_of(value) != JSON_IS_ARRAY || !json_read_entries(value, &paths))
+        return error_set(reader->err, EINVAL, "must be an array of paths");
+    return run_request_name_artifacts(reader->request, buffer_span(&paths), reader->err);
+}
+
 static int read_environment(struct reader *reader, struct span value)
 {
     AUTO(buffer_drop) struct buffer name = {0};
@@ -236,6 +263,9 @@ enum purpose {
     FOR_ISOLATION,
     FOR_NETWORK,
     FOR_LIMITS,
+    FOR_COMPILE_TIMEOUT,
+    FOR_CPU_WAIT,
+    FOR_ARTIFACTS,
     PURPOSE_COUNT
 };
 
@@ -257,6 +287,9 @@ static const struct field {
     {.name = "isolation", .purpose = FOR_ISOLATION, .read = read_isolation},
     {.name = "network", .purpose = FOR_NETWORK, .read = read_network},
     {.name = "limits", .purpose = FOR_LIMITS, .read = read_limits},
+    {.name = "compile_timeout_s", .purpose = FOR_COMPILE_TIMEOUT, .read = read_compile_timeout},
+    {.name = "max_cpu_wait_s", .purpose = FOR_CPU_WAIT, .read = read_cpu_wait},
+    {.name = "artifact_paths", .purpose = FOR_ARTIFACTS, .read = read_artifact_paths},
 };
 
 static int read_field(struct reader *reader, struct span key, struct span value,
@@ -313,7 +346,10 @@ int run_request_from_json(struct span body, const struct engine_config *config,
     if (expect(object, JSON_IS_OBJECT, "an object with language and code", err) < 0)
         return error_context(err, "the body");
 
-    struct reader reader = {.ceilings = &config->ceilings, .request = out, .err = err};
+    struct reader reader = {.ceilings = &config->ceilings,
+                            .toolchains = &config->toolchains,
+                            .request = out,
+                            .err = err};
     const char *given[PURPOSE_COUNT] = {0};
     for (struct span key, value; json_next_member(&object, &key, &value);)
         if (read_field(&reader, key, value, given) < 0)
@@ -322,11 +358,12 @@ int run_request_from_json(struct span body, const struct engine_config *config,
         return error_set(err, EINVAL, "language: is missing; use python, javascript or bash");
     if (!given[FOR_CODE])
         return error_set(err, EINVAL, "code: is missing; send the source as a string");
-    if (given[FOR_ARGUMENTS] && !languages[out->language].runtime)
+    if (given[FOR_ARGUMENTS] && (out->toolchain || !languages[out->language].runtime))
         return error_set(err, EINVAL,
-                         "arguments: bash has no main to call; pass values in env or stdin");
+                         "arguments: %s has no main to call; pass values in env or stdin",
+                         out->toolchain ? out->toolchain->name : "bash");
     if (out->outputs.size > 0 && !given[FOR_ARGUMENTS])
         return error_set(err, EINVAL,
                          "outputs: a script returns nothing; add arguments, even {}, to call main");
-    return 0;
+    return run_request_place_code(out, err) < 0 ? error_context(err, "files") : 0;
 }

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 
-#define LIFETIME_FIELDS "ttl_s, idle_s, on_expiry"
+#define LIFETIME_FIELDS "ttl_s, idle_s, on_expiry, stopped_ttl_s"
 #define RUN_FIELDS "files, env, environment, isolation, network, limits"
 #define SHORTEST_LIFE_S 0.1
 
@@ -34,7 +34,7 @@ static int read_seconds(struct span object, const char *name, double most, doubl
     struct span value = json_get(object, name);
     if (json_type_of(value) == JSON_IS_NULL)
         return 0;
-    bool may_be_zero = strcmp(name, "idle_s") == 0;
+    bool may_be_zero = strcmp(name, "ttl_s") != 0;
     if (!span_to_number(value, out) || (*out < SHORTEST_LIFE_S && !(may_be_zero && *out == 0)))
         return error_set(err, EINVAL, "%s: must be a number of seconds, %g or more%s", name,
                          SHORTEST_LIFE_S, may_be_zero ? ", or 0 for no limit" : "");
@@ -50,7 +50,9 @@ static int read_lifetime(struct span object, const struct engine_config *config,
                          struct lifetime *lifetime, struct error *err)
 {
     if (read_seconds(object, "ttl_s", config->sandboxes.max_ttl_s, &lifetime->ttl_s, err) < 0 ||
-        read_seconds(object, "idle_s", config->sandboxes.max_ttl_s, &lifetime->idle_s, err) < 0)
+        read_seconds(object, "idle_s", config->sandboxes.max_ttl_s, &lifetime->idle_s, err) < 0 ||
+        read_seconds(object, "stopped_ttl_s", config->sandboxes.max_ttl_s, &lifetime->stopped_ttl_s,
+                     err) < 0)
         return error_result(err);
     struct span choice = json_get(object, "on_expiry");
     if (json_type_of(choice) == JSON_IS_NULL)

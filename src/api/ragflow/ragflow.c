@@ -1,7 +1,5 @@
 /* POST /run: who may call it, and its request. */
-#include <stdlib.h>
-
-#include "api/api.h"
+#include "api/run_call.h"
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/json.h"
@@ -136,31 +134,12 @@ static void read_request(struct span body, struct run_request *wanted, struct bu
                     json_type_of(arguments) == JSON_IS_OBJECT ? arguments : span_of("{}"));
 }
 
-struct exchange {
-    struct http_request *request;
-    enum ragflow_reply form;
-    struct run *run;
-};
-
-static void reply(const struct exchange *exchange, const struct run_result *result)
+static void reply(const struct api *api, struct http_request *request,
+                  const struct run_result *result)
 {
     struct buffer body = {0};
-    http_charge(exchange->request, run_result_size(result));
-    ragflow_write_reply(&body, exchange->form, result);
-    api_reply_json(exchange->request, 200, &body);
-}
-
-static void on_done(void *context)
-{
-    const struct exchange *exchange = context;
-    reply(exchange, run_result_of(exchange->run));
-}
-
-static void on_finished(void *context)
-{
-    struct exchange *exchange = context;
-    run_drop(&exchange->run);
-    free(exchange);
+    ragflow_write_reply(&body, api->config.ragflow.reply, result);
+    api_reply_json(request, 200, &body);
 }
 
 static void post_run(struct api *api, struct http_request *request)
@@ -184,19 +163,7 @@ static void post_run(struct api *api, struct http_request *request)
         api_reply_json(request, 422, &body);
         return;
     }
-
-    struct exchange *exchange = NEW(struct exchange);
-    *exchange = (struct exchange){.request = request, .form = config->reply};
-    http_hold(request, on_finished, exchange);
-    struct error err;
-    if (engine_submit(api->engine, &wanted,
-                      (struct run_events){.done = on_done, .context = exchange}, &exchange->run,
-                      &err) < 0) {
-        AUTO(run_result_drop) struct run_result refused = {0};
-        run_result_fail(&refused, err.code == EBUSY ? RUN_BUSY : RUN_UNAVAILABLE, "", "%s",
-                        err.text);
-        reply(exchange, &refused);
-    }
+    run_call_start(api, request, &wanted, 0, reply);
 }
 
 const struct route ragflow_routes[] = {

@@ -33,6 +33,8 @@ static void write_lifetime(struct buffer *out, struct lifetime lifetime)
     else
         json_write_text_member(out, "idle_s", NULL);
     json_write_text_member(out, "on_expiry", expiry_names[lifetime.on_expiry]);
+    if (lifetime.stopped_ttl_s > 0)
+        write_number(out, "stopped_ttl_s", lifetime.stopped_ttl_s);
 }
 
 void box_write_record(struct buffer *out, const struct box_terms *terms)
@@ -45,6 +47,7 @@ void box_write_record(struct buffer *out, const struct box_terms *terms)
     json_write_text_member(out, "state", box_state_names[terms->wanted]);
     write_number(out, "created_us", (double)terms->created_us);
     write_number(out, "expires_us", (double)terms->expires_us);
+    write_number(out, "stopped_us", (double)terms->stopped_us);
     write_lifetime(out, terms->lifetime);
     json_write_text_member(out, "interruption", terms->interruption);
     write_number(out, "interrupted_us", (double)terms->interrupted_us);
@@ -128,7 +131,9 @@ int box_read_record(const struct boxes *boxes, struct span text, struct box_term
     out->expires_us = (uint64_t)read_number(object, "expires_us", 0);
     out->lifetime =
         (struct lifetime){read_number(object, "ttl_s", 0), read_number(object, "idle_s", 0),
-                          read_choice(json_get(object, "on_expiry"), expiry_names, EXPIRY_STOP)};
+                          read_choice(json_get(object, "on_expiry"), expiry_names, EXPIRY_STOP),
+                          read_number(object, "stopped_ttl_s", 0)};
+    out->stopped_us = (uint64_t)read_number(object, "stopped_us", (double)wall_clock_us());
     out->interruption = json_copy_string(json_get(object, "interruption"));
     out->interrupted_us = (uint64_t)read_number(object, "interrupted_us", 0);
     out->disk_bytes = (uint64_t)read_number(object, "disk_bytes", 0);

@@ -61,7 +61,9 @@ void box_interrupt(struct box *box, const char *why, bool start_again)
     box->must_end = box->interrupted = true;
     if (!start_again || box->is_new || box->recent_losses > MAX_RECENT_LOSSES) {
         box->terms.wanted = BOX_STOPPED;
+        box->terms.stopped_us = wall_clock_us();
         box->stopped_unasked = true;
+        box_arm_watch(box);
     }
     if (!box->boxes->queue->config->sandboxes.quiet)
         log_warning("the sandbox %s is %s: %s", box_id(box),

@@ -30,6 +30,7 @@ struct box_terms {
     struct id id;
     uint64_t created_us; /* no two are the same */
     uint64_t expires_us; /* zero while its clock is stopped, as after expiring */
+    uint64_t stopped_us; /* when that last became what is wanted of it */
     struct lifetime lifetime;
     enum box_state wanted; /* running, paused or stopped */
     char *interruption; /* why its processes last ended unasked, or it would not start; or NULL */

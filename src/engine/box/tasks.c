@@ -124,6 +124,8 @@ struct box_task *box_act(struct box *box, enum box_action action, struct box_tas
     /* There is nothing to pause in one that is stopped. */
     if (action == BOX_PAUSE && terms->wanted == BOX_STOPPED)
         return task_new(box->boxes, box, BOX_STOPPED, events);
+    if (action == BOX_STOP && terms->wanted != BOX_STOPPED)
+        terms->stopped_us = wall_clock_us();
     terms->wanted = action == BOX_PAUSE  ? BOX_PAUSED
                     : action == BOX_STOP ? BOX_STOPPED
                                          : BOX_RUNNING;

@@ -36,6 +36,15 @@ static double ms_to_expiry(const struct box *box)
     return left;
 }
 
+static double ms_to_deletion(const struct box *box)
+{
+    const struct box_terms *terms = &box->terms;
+    if (terms->wanted != BOX_STOPPED || terms->lifetime.stopped_ttl_s <= 0)
+        return INFINITY;
+    return terms->lifetime.stopped_ttl_s * 1e3 -
+           ((double)wall_clock_us() - (double)terms->stopped_us) / 1e3;
+}
+
 static double ms_to_watch(const struct box *box)
 {
     bool is_soft = box->boxes->environments->terms.traits.soft_reason[0];
@@ -51,7 +60,7 @@ static double ms_to_watch(const struct box *box)
 void box_arm_watch(struct box *box)
 {
     /* The wall clock may be set, or the machine may sleep, in the meantime. */
-    double times[] = {ms_to_expiry(box), ms_to_watch(box), 60e3};
+    double times[] = {ms_to_expiry(box), ms_to_deletion(box), ms_to_watch(box), 60e3};
     for (size_t i = 1; i < COUNT(times); i++)
         times[0] = times[i] < times[0] ? times[i] : times[0];
     timer_arm(box->watch, times[0]);
@@ -180,6 +189,10 @@ void box_on_watch(UNUSED int fd, UNUSED short what, void *context)
         box->used_ms = clock_ms();
     else if (box->listing.dialled_ms > box->used_ms)
         box->used_ms = box->listing.dialled_ms;
+    if (ms_to_deletion(box) <= 0) {
+        box_delete(box, "the sandbox was stopped for its stopped_ttl_s");
+        return;
+    }
     if (ms_to_expiry(box) <= 0) {
         expire(box);
         return;

@@ -1,0 +1,80 @@
+#include "api/run_call.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/timer.h"
+#include "engine/advice.h"
+
+struct run_call {
+    const struct api *api;
+    struct http_request *request;
+    run_replier *reply;
+    struct run *run;
+    struct event *patience;
+};
+
+static void on_done(void *context)
+{
+    const struct run_call *call = context;
+    if (call->patience)
+        (void)evtimer_del(call->patience);
+    http_charge(call->request, run_result_size(run_result_of(call->run)));
+    call->reply(call->api, call->request, run_result_of(call->run));
+}
+
+static void give_up(const struct run_call *call, enum run_status status, const char *why)
+{
+    AUTO(run_result_drop) struct run_result result = {0};
+    run_result_fail(&result, status, "", "%s", why);
+    call->reply(call->api, call->request, &result);
+}
+
+static void on_impatience(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct run_call *call = context;
+    run_drop(&call->run);
+    give_up(call, RUN_BUSY, "the server is too busy to finish this run in time; try again");
+}
+
+static void on_finished(void *context)
+{
+    struct run_call *call = context;
+    run_drop(&call->run);
+    if (call->patience)
+        event_free(call->patience);
+    free(call);
+}
+
+void run_call_start(struct api *api, struct http_request *request, struct run_request *wanted,
+                    double patience_s, run_replier *reply)
+{
+    struct run_call *call = NEW(struct run_call);
+    *call = (struct run_call){.api = api, .request = request, .reply = reply};
+    http_hold(request, on_finished, call);
+    struct error err;
+    if (engine_submit(api->engine, wanted, (struct run_events){.done = on_done, .context = call},
+                      &call->run, &err) < 0) {
+        give_up(call, err.code == EBUSY ? RUN_BUSY : RUN_UNAVAILABLE, err.text);
+    } else if (patience_s > 0) {
+        call->patience = evtimer_new(api->loop, on_impatience, call);
+        timer_arm(call->patience, patience_s * 1e3);
+    }
+}
+
+static void add_line(struct buffer *out, const char *text)
+{
+    bool is_mid_line = out->size > 0 && out->data[out->size - 1] != '\n';
+    buffer_printf(out, "%shutch: %s\n", is_mid_line ? "\n" : "", text);
+}
+
+void run_result_explain(struct buffer *out, const struct run_result *result, struct span err)
+{
+    struct span type = buffer_span(&result->error_type);
+    struct span advice = advice_in(buffer_span(&result->error_message));
+    buffer_add_span(out, err);
+    if (span_ends_with_any_case(type, "_limit") || span_is(type, "sandbox_lost"))
+        add_line(out, buffer_text(&result->error_message));
+    else if (advice.size > 0)
+        add_line(out, advice.data);
+}
