@@ -12,10 +12,20 @@ static const struct route_table {
     const struct route *routes;
     enum dialect dialect;
 } route_tables[] = {
-    {.routes = native_routes},  {.routes = environment_routes},
-    {.routes = sandbox_routes}, {.routes = process_routes},
-    {.routes = session_routes}, {.routes = context_routes},
-    {.routes = file_routes},    {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
+    {.routes = native_routes},
+    {.routes = environment_routes},
+    {.routes = sandbox_routes},
+    {.routes = process_routes},
+    {.routes = session_routes},
+    {.routes = context_routes},
+    {.routes = file_routes},
+    {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
+    {.routes = rock_lifecycle_routes, .dialect = DIALECT_ROCK},
+    {.routes = rock_execute_routes, .dialect = DIALECT_ROCK},
+    {.routes = rock_session_routes, .dialect = DIALECT_ROCK},
+    {.routes = rock_file_routes, .dialect = DIALECT_ROCK},
+    {.routes = dify_routes, .dialect = DIALECT_DIFY},
+    {.routes = sandboxfusion_routes, .dialect = DIALECT_SANDBOXFUSION},
 };
 
 static const char *const dialect_names[DIALECT_COUNT] = {[DIALECT_RAGFLOW] = "ragflow",
@@ -53,6 +63,12 @@ bool api_secret_matches(struct span offered, const char *secret)
 bool api_accepts_key(const struct api *api, struct span offered)
 {
     return !api->config.key || api_secret_matches(offered, api->config.key);
+}
+
+bool api_accepts_key_or_token(const struct api *api, struct span offered, const char *token)
+{
+    return api_secret_matches(offered, token) ||
+           ((!token || api->config.key) && api_accepts_key(api, offered));
 }
 
 static const char *method_of(const struct http_request *request)
@@ -112,6 +128,8 @@ static void refuse(struct http_request *request, unsigned status, const char *co
         route->refuse(request, refusal);
     else if (path_is_within(http_path(request), "/v1"))
         native_refuse(request, refusal);
+    else if (path_is_within(http_path(request), ROCK_PREFIX))
+        rock_refuse(request, refusal);
     else
         ragflow_refuse(request, refusal);
 }

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "agent/model/models.h"
+#include "api/dify/dify.h"
 #include "api/ragflow/ragflow.h"
+#include "api/rock/rock.h"
+#include "api/sandboxfusion/sandboxfusion.h"
 #include "engine/engine.h"
 #include "net/http_server.h"
 
@@ -23,6 +26,9 @@ struct api_config {
     size_t max_body;
     bool speaks[DIALECT_COUNT];
     struct ragflow_config ragflow;
+    struct rock_config rock;
+    struct dify_config dify;
+    struct sandboxfusion_config sandboxfusion;
     struct {
         const char *listen; /* NULL is beside the API */
         const char *domain;
@@ -37,6 +43,7 @@ struct api {
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
+    struct rock_state rock;
 };
 
 /* One of the server's two doors. */
@@ -87,6 +94,12 @@ extern const struct route session_routes[];
 extern const struct route context_routes[];
 extern const struct route file_routes[];
 extern const struct route ragflow_routes[];
+extern const struct route rock_lifecycle_routes[];
+extern const struct route rock_execute_routes[];
+extern const struct route rock_session_routes[];
+extern const struct route rock_file_routes[];
+extern const struct route dify_routes[];
+extern const struct route sandboxfusion_routes[];
 
 /* The segment, percent-decoded, that stands for {name} in the path of the request's route. */
 struct span api_path_value(const struct http_request *request, const char *name);
@@ -100,3 +113,5 @@ bool api_allows_origin(const struct api *api, struct span origin, struct span ho
 bool api_secret_matches(struct span offered, const char *secret);
 /* The one check of the API key, whichever header a dialect takes it from. */
 bool api_accepts_key(const struct api *api, struct span offered);
+/* For a dialect's own token, which may be NULL. One that is set is needed even with no key. */
+bool api_accepts_key_or_token(const struct api *api, struct span offered, const char *token);

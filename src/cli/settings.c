@@ -265,6 +265,8 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
         toolchains_read(buffer_span(&texts->languages), &texts->toolchains, err) < 0)
         return error_result(err);
     out->engine.toolchains = texts->toolchains;
+    if (rock_images_check(span_of(out->api.rock.images), err) < 0)
+        return error_context(err, "%s", texts->source[setting_find(span_of("rock.images"))]);
     out->model.network = out->model.network ?: out->engine.network;
     upstream_add_defaults(&out->engine.upstream,
                           texts->text[setting_find(span_of("network.proxy"))]);
