@@ -2,12 +2,15 @@
 
 TEST_OPTIONS := -Dtests=true -Dbench=true -Dwerror=true
 WITH_TOOLS := scripts/with-tools.sh
-PYTEST := $(WITH_TOOLS) .tools/venv/bin/pytest tests/e2e -n 2 $(PYTEST_ARGS)
+PYTHON := $(WITH_TOOLS) .tools/venv/bin/python
+GROUPS := $(basename $(notdir $(wildcard scripts/groups/*.sh)))
+# More workers than cores, since a test mostly waits for its server.
+PYTEST := $(PYTHON) -m pytest tests/e2e -n 4 --dist worksteal $(PYTEST_ARGS)
 
 # The steps share build folders, and the tests measure time.
 .NOTPARALLEL:
 .PHONY: all run test test-quick test-unit test-e2e test-sanitize test-bench test-conda \
-	test-build lint format bench clean distclean
+	test-tools test-build sanitize-build lint format bench clean distclean
 
 all:
 	@scripts/setup.sh build
@@ -18,14 +21,16 @@ run:
 	@scripts/build.sh build
 	@scripts/demo.sh
 
-test: lint test-unit test-e2e test-sanitize test-bench
-	scripts/test-conda.sh --if-possible
+test:
+	@scripts/test-all.sh
 
 test-quick: test-unit
 	$(PYTEST) -m "not slow" --one-mode
 
-test-build:
-	@scripts/setup.sh build guests test lint
+test-tools:
+	@scripts/setup.sh build guests test lint $(GROUPS)
+
+test-build: test-tools
 	@scripts/build.sh build $(TEST_OPTIONS)
 
 test-unit: test-build
@@ -35,25 +40,26 @@ test-e2e: test-build
 	@scripts/setup.sh images
 	$(PYTEST)
 
+sanitize-build: test-tools
+	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined
+
 # The other kinds of user differ only in programs that a sanitizer cannot enter.
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
-test-sanitize:
-	@scripts/setup.sh build guests test
-	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined
+test-sanitize: sanitize-build
 	$(WITH_TOOLS) meson test -C build-sanitize --print-errorlogs
 	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(PYTEST) -m "not slow" --one-mode
 
 # Too short to measure anything: it checks that the benchmark still gets right answers.
 test-bench: test-build
-	$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py --peers hutch --seconds 0.5 \
+	$(PYTHON) bench/bench.py --peers hutch --seconds 0.5 \
 		--image-mb 8 >/dev/null
-	$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py --cells 20 --branches 1 \
+	$(PYTHON) bench/contexts.py --cells 20 --branches 1 \
 		--sandboxes 3 >/dev/null
-	$(WITH_TOOLS) .tools/venv/bin/python bench/commands.py --commands 20 --transfer-mb 8 >/dev/null
-	$(WITH_TOOLS) .tools/venv/bin/python bench/sandboxes.py --sandboxes 3 >/dev/null
+	$(PYTHON) bench/commands.py --commands 20 --transfer-mb 8 >/dev/null
+	$(PYTHON) bench/sandboxes.py --sandboxes 3 >/dev/null
 
 test-conda:
-	scripts/test-conda.sh
+	scripts/test-conda.sh $(CONDA_ARGS)
 
 # clang-tidy needs the compile commands and the generated headers.
 lint: test-build
@@ -67,10 +73,10 @@ format:
 bench:
 	@scripts/setup.sh build guests bench
 	@scripts/build.sh build -Dbench=true
-	@$(WITH_TOOLS) .tools/venv/bin/python bench/bench.py $(BENCH_ARGS)
-	@$(WITH_TOOLS) .tools/venv/bin/python bench/contexts.py $(CONTEXTS_ARGS)
-	@$(WITH_TOOLS) .tools/venv/bin/python bench/commands.py $(COMMANDS_ARGS)
-	@$(WITH_TOOLS) .tools/venv/bin/python bench/sandboxes.py $(SANDBOXES_ARGS)
+	@$(PYTHON) bench/bench.py $(BENCH_ARGS)
+	@$(PYTHON) bench/contexts.py $(CONTEXTS_ARGS)
+	@$(PYTHON) bench/commands.py $(COMMANDS_ARGS)
+	@$(PYTHON) bench/sandboxes.py $(SANDBOXES_ARGS)
 
 clean:
 	rm -rf build build-sanitize

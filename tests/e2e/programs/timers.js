@@ -1,6 +1,9 @@
-const start = Date.now();
-setTimeout(() => console.log("timeout", Date.now() - start >= 49), 50);
-setImmediate(() => console.log("immediate"));
+// The timer is set from here, since on a busy machine it could fall due first.
+setImmediate(() => {
+  const start = Date.now();
+  console.log("immediate");
+  setTimeout(() => console.log("timeout", Date.now() - start >= 49), 50);
+});
 Promise.resolve().then(() => console.log("promise"));
 process.nextTick(() => console.log("tick"));
 setTimeout(() => console.log("never"), 600_000).unref();
