@@ -20,7 +20,7 @@ esac
 # conda's libraries and the system's compiler target different C libraries, so one missing piece
 # brings the whole toolchain. zlib and the rest are named by the libraries' pkg-config files.
 readonly conda_toolchain="gcc=13 sysroot_$conda_platform=2.34 meson ninja pkg-config libevent
-    libmicrohttpd libcurl yaml libseccomp python=3.11 zlib sqlite libarchive openssl"
+    libmicrohttpd libcurl yaml libseccomp python=3.11 zlib sqlite libarchive openssl pcre2"
 
 # The list of needs. Each row is: need "PROBE" "APT PACKAGES" "CONDA PACKAGES".
 list_needs() {
@@ -37,6 +37,7 @@ list_needs() {
         need "has_library libarchive" "libarchive-dev" "$conda_toolchain"
         need "has_library libcrypto" "libssl-dev" "$conda_toolchain"
         need "has_library zlib" "zlib1g-dev" "$conda_toolchain"
+        need "has_library libpcre2-8" "libpcre2-dev" "$conda_toolchain"
         need "has_library yaml-0.1" "libyaml-dev" "$conda_toolchain"
         need "has_library libseccomp" "libseccomp-dev" "$conda_toolchain"
         need "has_library python3" "python3-dev" "$conda_toolchain"

@@ -40,6 +40,7 @@ struct api {
     struct event_base *loop;
     struct engine *engine;
     struct models *models;
+    struct plan_book *plans;
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
@@ -93,6 +94,7 @@ extern const struct route process_routes[];
 extern const struct route session_routes[];
 extern const struct route context_routes[];
 extern const struct route file_routes[];
+extern const struct route plan_routes[];
 extern const struct route ragflow_routes[];
 extern const struct route rock_lifecycle_routes[];
 extern const struct route rock_execute_routes[];

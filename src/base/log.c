@@ -8,9 +8,13 @@ static PRINTF(2, 0) void write_line(const char *level, const char *format, va_li
 {
     char line[1024];
     (void)vsnprintf(line, sizeof line, format, arguments);
-    for (char *at = line; *at; at++)
-        if (iscntrl((unsigned char)*at))
+    for (unsigned char *at = (unsigned char *)line; *at; at++) {
+        /* Terminals also obey U+0080 to U+009F. */
+        if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0)
+            at[0] = at[1] = ' ';
+        if (iscntrl(*at))
             *at = ' ';
+    }
     (void)fprintf(stderr, "hutch: %s%s\n", level, line);
 }
 

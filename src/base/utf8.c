@@ -54,6 +54,19 @@ size_t utf8_complete_size(struct span text)
     return text.size;
 }
 
+void utf8_add_abridged(struct buffer *out, struct span text, size_t max_size)
+{
+    if (text.size <= max_size) {
+        buffer_add_span(out, text);
+        return;
+    }
+    size_t head_end = utf8_complete_size((struct span){text.data, max_size / 2});
+    size_t tail_start = utf8_complete_size((struct span){text.data, text.size - max_size / 2});
+    buffer_add(out, text.data, head_end);
+    buffer_printf(out, "\n[... %zu bytes cut from the middle ...]\n", tail_start - head_end);
+    buffer_add_span(out, span_from(text, tail_start));
+}
+
 void utf8_add(struct buffer *out, uint32_t code_point)
 {
     static const uint8_t lead_marks[] = {0, 0, 0xC0, 0xE0, 0xF0};

@@ -15,6 +15,7 @@
 
 struct listener {
     output_sink *sink;               /* NULL unless the reply is a stream of events */
+    event_sink *hear;                /* likewise */
     download_sink *take;             /* or else this is set, if it is raw bytes */
     struct websocket_client *socket; /* or this, if the call is a handshake */
     void *context;
@@ -46,13 +47,20 @@ static void hear_event(struct listener *listener, struct span event)
     if (!json_check(span_from(event, strlen("data: ")), &data, &(struct json_fault){0}))
         return;
     bool is_stderr = span_is(name, "event: stderr") || span_is(name, "event: progress");
-    if (is_stderr || span_is(name, "event: stdout")) {
+    if (span_is(name, "event: result") || span_is(name, "event: error")) {
+        buffer_add_span(&listener->reply, data);
+    } else if (listener->hear) {
+        listener->hear(listener->context, span_from(name, strlen("event: ")), data);
+    } else if (is_stderr || span_is(name, "event: stdout")) {
         AUTO(buffer_drop) struct buffer bytes = {0};
         read_bytes_member(data, "text", "base64", &bytes);
         listener->sink(listener->context, is_stderr, buffer_span(&bytes));
-    } else if (span_is(name, "event: result") || span_is(name, "event: error")) {
-        buffer_add_span(&listener->reply, data);
     }
+}
+
+static bool wants_events(const struct listener *listener)
+{
+    return listener->sink || listener->hear;
 }
 
 static bool receive(void *context, long status, struct span bytes)
@@ -62,7 +70,7 @@ static bool receive(void *context, long status, struct span bytes)
         listener->has_taken = true;
         return listener->take(listener->context, bytes, &listener->failure) == 0;
     }
-    if (status != 200 || !listener->sink) {
+    if (status != 200 || !wants_events(listener)) {
         buffer_add_span(&listener->reply, bytes);
         return true;
     }
@@ -83,7 +91,7 @@ static int cause_of(struct span code)
 {
     static const char bad_requests[] =
         "invalid_json invalid_request limit_too_high network_not_allowed body_too_large not_found "
-        "exists forbidden "
+        "exists forbidden no_model "
         "file_not_found not_a_file not_a_folder";
     AUTO(string_drop) char *name = json_copy_string(code);
     return span_list_has(span_of(bad_requests), ' ', span_of(name)) ? EINVAL : EIO;
@@ -104,7 +112,7 @@ static int exchange(struct http_call call, const char *path, struct listener *li
     base.size -= span_ends_with_any_case(base, "/");
     AUTO(string_drop) char *url = string_format("%.*s%s", (int)base.size, base.data, path);
     call.url = url;
-    call.accept = listener->sink ? "text/event-stream" : "application/json";
+    call.accept = wants_events(listener) ? "text/event-stream" : "application/json";
     call.receive = receive;
     call.context = listener;
     long status = listener->socket
@@ -193,7 +201,8 @@ static int call_server(const struct settings *settings, const struct remote_requ
 int remote_call(const struct settings *settings, const struct remote_request *request,
                 struct buffer *reply, struct error *err)
 {
-    struct listener listener = {.sink = request->sink, .context = request->context};
+    struct listener listener = {
+        .sink = request->sink, .hear = request->hear, .context = request->context};
     return call_server(settings, request, listener, reply, err);
 }
 

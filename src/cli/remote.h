@@ -7,12 +7,15 @@
 #include "cli/settings.h"
 #include "net/websocket_client.h"
 
+typedef void event_sink(void *context, struct span name, struct span data);
+
 struct remote_request {
     const char *method; /* NULL is POST if there is a body, and otherwise GET */
     const char *path;
     struct span json;
     FILE *upload;      /* the body, instead of json */
     output_sink *sink; /* if set, the reply is asked for as events; progress counts as stderr */
+    event_sink *hear;  /* likewise, for each event but the last */
     void *context;
 };
 

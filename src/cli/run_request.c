@@ -144,6 +144,20 @@ int run_network_option(const struct invocation *invocation, struct network_polic
     return 0;
 }
 
+int run_options_as_operator(const struct invocation *invocation, struct settings *settings,
+                            struct network_policy *network, struct error *err)
+{
+    settings->engine.upstream.quiet = true;
+    if (run_network_option(invocation, network, err) < 0)
+        return error_result(err);
+    if (invocation_option(invocation, "network"))
+        settings->engine.network = network;
+    const char *isolation = invocation_option(invocation, "isolation");
+    if (isolation && isolation_find(span_of(isolation), &settings->engine.isolation, err) < 0)
+        return error_context(err, "--isolation");
+    return 0;
+}
+
 static int write_network(const struct invocation *invocation, struct buffer *out, struct error *err)
 {
     AUTO(policy_drop) struct network_policy policy = {0};

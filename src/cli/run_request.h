@@ -8,6 +8,9 @@ bool run_calls_main(const struct invocation *invocation);
 /* Adds the entries of each --network. */
 int run_network_option(const struct invocation *invocation, struct network_policy *out,
                        struct error *err);
+/* With no server the caller is the operator, so --network and --isolation become settings. */
+int run_options_as_operator(const struct invocation *invocation, struct settings *settings,
+                            struct network_policy *network, struct error *err);
 
 /* Writes each NAME=VALUE given to an option as a member, a string or a number, and ends the object.
  */

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "api/native/plan_book.h"
 #include "api/ports/ports.h"
 #include "base/fd.h"
 #include "base/log.h"
@@ -128,6 +129,10 @@ static int open_server(struct server *server, struct error *err)
         declare_environments(settings, server->api.engine, err) < 0)
         return error_result(err);
     server->api.url = server->url.data;
+    server->api.plans = plan_book_new((struct plan_setup){
+        .means = {server->api.loop, server->api.engine, models_upstreams(server->api.models)},
+        .config = &settings->plans,
+        .model = settings->model.name});
 
     /* No byte from the network has been read yet. */
     if (engine_shed_privileges(err) < 0)
@@ -142,6 +147,7 @@ static void close_server(struct server *server)
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
     ports_drop(&server->api.ports);
+    plan_book_drop(&server->api.plans);
     models_drop(&server->api.models);
     engine_drop(&server->api.engine);
     for (size_t i = 0; i < COUNT(server->stops); i++)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "api/api.h"
+#include "api/native/plan_config.h"
 
 struct settings {
     const char *config;
@@ -17,6 +18,7 @@ struct settings {
     bool no_auth;
     struct engine_config engine;
     struct model_config model;
+    struct plan_config plans;
     struct api_config api;
 };
 

@@ -86,6 +86,33 @@ int run_request_name_artifacts(struct run_request *request, struct span paths, s
     return 0;
 }
 
+static struct buffer copy_bytes(const struct buffer *bytes)
+{
+    struct buffer copy = {0};
+    buffer_add_span(&copy, buffer_span(bytes));
+    return copy;
+}
+
+struct run_request run_request_copy(const struct run_request *request)
+{
+    struct run_request copy = *request;
+    copy.environment = request->environment ? span_copy(span_of(request->environment)) : NULL;
+    struct buffer *buffers[] = {&copy.command, &copy.code,      &copy.arguments,     &copy.outputs,
+                                &copy.input,   &copy.variables, &copy.artifact_paths};
+    for (size_t i = 0; i < COUNT(buffers); i++)
+        *buffers[i] = copy_bytes(buffers[i]);
+    copy.files = NULL;
+    copy.file_count = 0;
+    for (size_t i = 0; i < request->file_count; i++)
+        APPEND(copy.files, copy.file_count) = (struct file){
+            span_copy(span_of(request->files[i].path)), copy_bytes(&request->files[i].content)};
+    if (request->narrowed) {
+        copy.narrowed = NEW(struct network_policy);
+        *copy.narrowed = policy_copy(request->narrowed);
+    }
+    return copy;
+}
+
 static void drop_files(struct file *files, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

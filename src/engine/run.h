@@ -53,6 +53,8 @@ int run_request_add_variable(struct run_request *request, struct span name, stru
                              struct error *err);
 /* The paths are NUL-terminated, and relative to the workspace or absolute. */
 int run_request_name_artifacts(struct run_request *request, struct span paths, struct error *err);
+/* The caller drops it. */
+struct run_request run_request_copy(const struct run_request *request);
 void run_request_drop(struct run_request *request);
 
 enum run_status {

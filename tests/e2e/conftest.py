@@ -9,6 +9,7 @@ from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402
 from notebooks import either, javascript, notebook, python  # noqa: E402, F401
 from operators import KINDS, each_operator, operator  # noqa: E402, F401
+from plans import other_model, planner  # noqa: E402, F401
 from sandboxes import each_sandbox, sandbox  # noqa: E402, F401
 
 # Without root there is only one user to be.

@@ -1,7 +1,10 @@
 #include "api/native/native_api.h"
 
+#include <string.h>
+
 #include "api/ports/ports.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "build_info.h"
 #include "openapi_document.h"
 
@@ -27,6 +30,28 @@ struct refusal refusal_by_rules(const struct refusal_rule *rules, size_t count,
         if (rules[i].cause == err->code)
             return (struct refusal){rules[i].status, rules[i].code, err->text};
     return otherwise;
+}
+
+int native_check_fields(struct span object, const char *fields, struct error *err)
+{
+    if (json_type_of(object) != JSON_IS_OBJECT)
+        return error_set(err, EINVAL, "must be an object with any of: %s", fields);
+    for (struct span key, value; json_next_member(&object, &key, &value);) {
+        AUTO(string_drop) char *name = json_copy_string(key);
+        if (!span_list_has(span_of(fields), ',', span_of(name)) || !strstr(fields, name))
+            return error_set(err, EINVAL, "%.*s is not a field here; use %s", SPAN_FORMAT(key),
+                             fields);
+    }
+    return 0;
+}
+
+int native_read_object(struct span body, const char *fields, struct span *object, struct error *err)
+{
+    struct json_fault fault;
+    if (!json_check(body.size > 0 ? span_without_bom(body) : span_of("{}"), object, &fault))
+        return error_set(err, EBADMSG, "the body is not valid JSON at byte %zu: %s", fault.offset,
+                         fault.reason);
+    return native_check_fields(*object, fields, err);
 }
 
 static void get_health(struct api *api, struct http_request *request)

@@ -7,6 +7,12 @@ void native_write_refusal(struct buffer *out, const char *code, const char *mess
 void native_refuse(struct http_request *request, struct refusal refusal);
 void native_post_run(struct api *api, struct http_request *request);
 
+/* Fails with EINVAL unless it is an object with none but those fields, which commas separate. */
+int native_check_fields(struct span object, const char *fields, struct error *err);
+/* The same for a body, which may be empty. Fails with EBADMSG if it is not JSON. */
+int native_read_object(struct span body, const char *fields, struct span *object,
+                       struct error *err);
+
 /* How a family of routes answers one kind of failure. */
 struct refusal_rule {
     int cause;

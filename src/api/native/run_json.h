@@ -16,6 +16,9 @@ int run_request_read_fields(struct span object, const char *names, const struct 
 
 void run_result_to_json(struct buffer *out, const struct run_result *result);
 
+/* The members artifacts and skipped_artifacts, each after a comma. */
+void write_artifacts(struct buffer *out, const struct run_result *result);
+
 /* A member holding the bytes as text, and beside it base64_name if they are not UTF-8. */
 void write_bytes_member(struct buffer *out, const char *name, const char *base64_name,
                         struct span bytes);

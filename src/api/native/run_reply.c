@@ -48,7 +48,7 @@ static void write_error(struct buffer *out, const struct run_result *result)
     buffer_add_text(out, "}");
 }
 
-static void write_artifacts(struct buffer *out, const struct run_result *result)
+void write_artifacts(struct buffer *out, const struct run_result *result)
 {
     buffer_add_text(out, ",\"artifacts\":[");
     for (size_t i = 0; i < result->artifact_count; i++) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/native/native_api.h"
 #include "api/native/run_json.h"
 #include "base/fd.h"
 #include "base/json.h"
@@ -10,23 +11,6 @@
 #define LIFETIME_FIELDS "ttl_s, idle_s, on_expiry, stopped_ttl_s"
 #define RUN_FIELDS "files, env, environment, isolation, network, limits"
 #define SHORTEST_LIFE_S 0.1
-
-static int read_object(struct span body, const char *fields, struct span *object, struct error *err)
-{
-    struct json_fault fault;
-    if (!json_check(body.size > 0 ? span_without_bom(body) : span_of("{}"), object, &fault))
-        return error_set(err, EBADMSG, "the body is not valid JSON at byte %zu: %s", fault.offset,
-                         fault.reason);
-    if (json_type_of(*object) != JSON_IS_OBJECT)
-        return error_set(err, EINVAL, "must be an object with any of: %s", fields);
-    for (struct span rest = *object, key, value; json_next_member(&rest, &key, &value);) {
-        AUTO(string_drop) char *name = json_copy_string(key);
-        if (!span_list_has(span_of(fields), ',', span_of(name)) || !strstr(fields, name))
-            return error_set(err, EINVAL, "%.*s is not a field here; use %s", SPAN_FORMAT(key),
-                             fields);
-    }
-    return 0;
-}
 
 static int read_seconds(struct span object, const char *name, double most, double *out,
                         struct error *err)
@@ -107,7 +91,7 @@ static int read_mount(struct span value, const struct engine_config *config, str
 {
     static const char *const reserved[] = {"/dev", "/proc", GUEST_PROGRAMS};
     struct span object;
-    if (read_object(value, "name, path, writable", &object, err) < 0)
+    if (native_read_object(value, "name, path, writable", &object, err) < 0)
         return error_result(err);
     AUTO(string_drop) char *name = json_copy_string(json_get(object, "name"));
     AUTO(string_drop) char *path = json_copy_string(json_get(object, "path"));
@@ -172,8 +156,8 @@ int box_request_from_json(struct span body, const struct engine_config *config,
     *out = (struct box_request){
         .run = {.limits = config->sandboxes.limits, .allowed = config->network},
         .lifetime.ttl_s = config->sandboxes.ttl_s};
-    if (read_object(body, RUN_FIELDS ", " LIFETIME_FIELDS ", labels, mounts, snapshot, cwd",
-                    &object, err) < 0 ||
+    if (native_read_object(body, RUN_FIELDS ", " LIFETIME_FIELDS ", labels, mounts, snapshot, cwd",
+                           &object, err) < 0 ||
         run_request_read_fields(object, RUN_FIELDS, &config->sandboxes.ceilings, &out->run, err) <
             0 ||
         read_lifetime(object, config, &out->lifetime, err) < 0 ||
@@ -191,7 +175,7 @@ int lifetime_from_json(struct span body, const struct engine_config *config,
                        struct lifetime *lifetime, struct error *err)
 {
     struct span object;
-    return read_object(body, LIFETIME_FIELDS, &object, err) < 0
+    return native_read_object(body, LIFETIME_FIELDS, &object, err) < 0
                ? error_result(err)
                : read_lifetime(object, config, lifetime, err);
 }
@@ -199,8 +183,9 @@ int lifetime_from_json(struct span body, const struct engine_config *config,
 int snapshot_name_from_json(struct span body, char **name, struct error *err)
 {
     struct span object;
-    return read_object(body, "name", &object, err) < 0 ? error_result(err)
-                                                       : read_name(object, "name", name, err);
+    return native_read_object(body, "name", &object, err) < 0
+               ? error_result(err)
+               : read_name(object, "name", name, err);
 }
 
 int network_change_from_json(struct span body, const struct engine_config *config,
@@ -208,7 +193,7 @@ int network_change_from_json(struct span body, const struct engine_config *confi
 {
     struct span object;
     *out = (struct run_request){.allowed = config->network};
-    if (read_object(body, "network", &object, err) < 0)
+    if (native_read_object(body, "network", &object, err) < 0)
         return error_result(err);
     if (json_get(object, "network").size == 0)
         return error_set(err, EINVAL, "network: is missing; null gives the server's policy");
@@ -218,7 +203,7 @@ int network_change_from_json(struct span body, const struct engine_config *confi
 int clock_choice_from_json(struct span body, bool *stops_clock, struct error *err)
 {
     struct span object;
-    if (read_object(body, "stop_clock", &object, err) < 0)
+    if (native_read_object(body, "stop_clock", &object, err) < 0)
         return error_result(err);
     struct span choice = json_get(object, "stop_clock");
     *stops_clock = span_is(choice, "true");
