@@ -37,6 +37,7 @@ runtime_files = files(
   'python/hutch_pip_start.py',
   'python/hutch_pip_venv.py',
   'python/hutch_program.py',
+  'python/hutch_python.sh',
   'python/hutch_rehearsal.py',
   'python/hutch_result.py',
   'python/hutch_show.py',

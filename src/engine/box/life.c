@@ -179,8 +179,9 @@ static void write_variables(struct box *box, const struct environment *environme
         buffer_add_entry(out, host_variables[i]);
     /* PATH is an environment's first variable. */
     if (!environment->is_image)
-        buffer_printf(out, "npm_config_prefix=%s/.local%cPATH=%s/.local/bin:%s%c", home_of(box), 0,
-                      home_of(box), environment->variables.data + strlen("PATH="), 0);
+        buffer_printf(out, "npm_config_prefix=%s/.local%cPATH=%s/.local/bin:%s:%s%c", home_of(box),
+                      0, home_of(box), environment->variables.data + strlen("PATH="),
+                      "/usr/local/sbin:/usr/sbin:/sbin:" GUEST_SPARE_COMMANDS, 0);
     struct span own = buffer_span(&box->terms.variables);
     for (struct span variable; span_split(&own, '\0', &variable);)
         environment_add_override(environment, out, variable.data);

@@ -44,6 +44,10 @@ static const struct root_step fixed_steps[] = {
 /* An image brings its own. */
 static const struct root_step host_steps[] = {
     {.kind = STEP_FOLDER, .path = "/root/"},
+    {.kind = STEP_LINK,
+     .path = GUEST_SPARE_COMMANDS "/python",
+     .content = TEXT("../hutch_python.sh")},
+    {.kind = STEP_FILE, .path = "/etc/login.defs", .content = TEXT("USERGROUPS_ENAB yes\n")},
     {.kind = STEP_LINK, .path = "/etc/localtime", .content = TEXT("/usr/share/zoneinfo/UTC")},
     {.kind = STEP_FILE,
      .path = "/etc/passwd",
