@@ -60,8 +60,7 @@ def hutch(host: Host, workload: Workload) -> Iterator[Target]:
     yield http_target(host.hutch, workload)
 
 
-@contextmanager
-def bubblewrap(host: Host, workload: Workload) -> Iterator[Target]:
+def bubblewrap_words(host: Host) -> list[str]:
     wrapper = [find_program("bwrap"), "--unshare-all", "--die-with-parent", "--new-session"]
     wrapper += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--chdir", "/tmp"]
     for folder in host.readable_folders():
@@ -69,7 +68,12 @@ def bubblewrap(host: Host, workload: Workload) -> Iterator[Target]:
             wrapper += ["--symlink", os.readlink(folder), folder]
         else:
             wrapper += ["--ro-bind", folder, folder]
-    yield host.cold_target(wrapper, workload)
+    return wrapper
+
+
+@contextmanager
+def bubblewrap(host: Host, workload: Workload) -> Iterator[Target]:
+    yield host.cold_target(bubblewrap_words(host), workload)
 
 
 @contextmanager
