@@ -90,3 +90,17 @@ def test_required_cgroups_are_had_or_nothing_runs(each_account, start_server):
         done = each_account.hutch(*SERVE, "--cgroups", "require")
         assert done.returncode != 0
         assert "cgroups" in done.stderr
+
+
+def test_each_dialect_can_be_switched_off(server, start_server):
+    paths = {
+        "ragflow": "/run",
+        "rock": "/apis/envs/sandbox/v1/execute",
+        "dify": "/v1/sandbox/run",
+        "sandboxfusion": "/run_code",
+    }
+    silent = start_server(warm=False, env={f"HUTCH_{name.upper()}_ENABLED": 0 for name in paths})
+    for path in paths.values():
+        assert server.post(path, {}).status != 404
+        assert silent.post(path, {}).status == 404
+    assert silent.output("echo on", "bash") == "on\n"

@@ -2,6 +2,7 @@
 #include "api/native/run_json.h"
 #include "api/ragflow/ragflow.h"
 #include "base/json.h"
+#include "engine/toolchain.h"
 #include "engine/transcript.h"
 #include "unit.h"
 
@@ -46,6 +47,17 @@ TEST(an_artifact_cannot_climb_out)
     assert_int_equal(transcript.result.skipped[0].reason, SKIP_NAME);
 }
 
+TEST(only_the_named_artifacts_come_back)
+{
+    struct run_request naming = request;
+    naming.artifact_paths = (struct buffer){.data = "/tmp/a", .size = sizeof "/tmp/a"};
+    AUTO(transcript_drop) struct transcript transcript = {.request = &naming};
+    say(&transcript, FRAME_ARTIFACT, "/tmp/b");
+    say(&transcript, FRAME_ARTIFACT, "/tmp/a");
+    assert_int_equal(transcript.result.artifact_count, 1);
+    assert_string_equal(transcript.result.artifacts[0].path, "/tmp/a");
+}
+
 TEST(artifact_limits_do_not_rest_on_init)
 {
     AUTO(transcript_drop) struct transcript transcript = {.request = &request};
@@ -74,10 +86,15 @@ TEST(any_frames_give_well_formed_replies)
         "{\"type\":\"E\",\"message\":\"m\",\"traceback\":\"t\",\"errno\":\"EMFILE\"}",
         "[1,{\"a\":\"b\"}]", "artifacts/a.png", "\1b.csv", "\"[1]\""};
     uint64_t seed = 3;
+    struct run_request compiled = request;
+    compiled.toolchain = &(struct toolchain){.name = "c"};
     for (int round = 0; round < 50000; round++) {
-        AUTO(transcript_drop) struct transcript transcript = {.request = &request};
+        AUTO(transcript_drop)
+        struct transcript transcript = {.request = round % 2 ? &compiled : &request};
+        transcript.result.compilation.stage = round % 2 ? COMPILATION_BEGUN : COMPILATION_NONE;
         for (uint32_t left = draw(&seed, 6); left > 0 && transcript.ending == ENDING_NONE; left--) {
-            struct frame frame = {draw(&seed, FRAME_FILE + 1),
+            struct frame frame = {draw(&seed, 4) ? draw(&seed, FRAME_FILE + 1)
+                                                 : FRAME_COMPILE + draw(&seed, 4),
                                   mutate(&seed, samples[draw(&seed, COUNT(samples))])};
             transcript_add(&transcript, &frame);
             free((void *)frame.payload.data);
@@ -93,6 +110,7 @@ TEST(any_frames_give_well_formed_replies)
 
 RUN_TESTS(cmocka_unit_test(a_result_cannot_add_fields_to_the_reply),
           cmocka_unit_test(an_artifact_cannot_climb_out),
+          cmocka_unit_test(only_the_named_artifacts_come_back),
           cmocka_unit_test(artifact_limits_do_not_rest_on_init),
           cmocka_unit_test(the_cgroup_outranks_a_claim_of_success),
           cmocka_unit_test(any_frames_give_well_formed_replies))
