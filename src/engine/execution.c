@@ -27,18 +27,23 @@ static double least(double left, double right)
     return left < right ? left : right;
 }
 
+static double most_forgiven_ms(const struct transcript *transcript)
+{
+    return transcript->has_no_clock ? 0 : transcript->request->max_cpu_wait_s * 1e3;
+}
+
 /*
- * Of the present step. Waiting for a core is forgiven, but never so much that less time has passed
- * than the step has spent computing: its threads may be waiting only for each other.
+ * Of the present step. Time counts only once init has vouched for it, since init can be starved
+ * too. But no less has passed than the step has spent computing: its threads may be waiting only
+ * for each other, and init may lie.
  */
 static double counted_ms(const struct execution *execution)
 {
     const struct transcript *transcript = &execution->transcript;
     double wall_ms = clock_ms() - execution->step_started_ms;
     double cpu_ms = ((double)execution->usage.cpu_us - (double)execution->step_cpu_us) / 1e3;
-    double forgiven_ms =
-        least(least(transcript->cpu_wait_ms, transcript->request->max_cpu_wait_s * 1e3),
-              least(wall_ms, wall_ms - cpu_ms));
+    double forgiven_ms = least(least(wall_ms - transcript->clock_ms, wall_ms - cpu_ms),
+                               most_forgiven_ms(transcript));
     return forgiven_ms > 0 ? wall_ms - forgiven_ms : wall_ms;
 }
 
@@ -101,7 +106,9 @@ static void on_measurement(void *context, const struct sandbox_usage *usage)
 
 static void wait_to_watch(struct execution *execution)
 {
-    timer_arm(execution->timer, least(ms_left(execution), WATCH_INTERVAL_MS));
+    bool follows_wall = most_forgiven_ms(&execution->transcript) == 0;
+    timer_arm(execution->timer,
+              follows_wall ? least(ms_left(execution), WATCH_INTERVAL_MS) : WATCH_INTERVAL_MS);
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -122,7 +129,7 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
 static void start_program_clock(struct execution *execution)
 {
     execution->transcript.result.compilation.ms = counted_ms(execution);
-    execution->transcript.cpu_wait_ms = 0;
+    execution->transcript.clock_ms = 0;
     execution->step_started_ms = clock_ms();
     execution->step_cpu_us = execution->usage.cpu_us;
     wait_to_watch(execution);

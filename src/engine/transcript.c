@@ -76,13 +76,14 @@ static struct buffer *stream_of(struct run_result *result, enum frame_type type)
     return type == FRAME_STDOUT ? &result->out : &result->err;
 }
 
-static bool add_cpu_wait(struct transcript *transcript, struct span payload)
+static bool advance_clock(struct transcript *transcript, struct span payload)
 {
     uint64_t ns = 0;
+    transcript->has_no_clock |= payload.size == 0;
     if (payload.size != sizeof ns)
-        return false;
+        return payload.size == 0;
     memcpy(&ns, payload.data, sizeof ns);
-    transcript->cpu_wait_ms += (double)ns / 1e6;
+    transcript->clock_ms += (double)ns / 1e6;
     return true;
 }
 
@@ -115,7 +116,7 @@ static bool accept_frame(struct transcript *transcript, const struct frame *fram
         transcript->output_size = 0;
         return true;
     case FRAME_CPU_WAIT:
-        return add_cpu_wait(transcript, payload);
+        return advance_clock(transcript, payload);
     case FRAME_MISSING:
         return refuse_missing(transcript, payload);
     case FRAME_RESULT:

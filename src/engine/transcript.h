@@ -26,7 +26,8 @@ struct transcript {
     enum ending ending;
     struct frame_end end;
     struct buffer error_report;
-    double cpu_wait_ms; /* as init claims, in the present step */
+    double clock_ms; /* of the present step without its waits for a core, as init claims */
+    bool has_no_clock;
     size_t output_size;
     size_t artifact_size;
     size_t artifacts_begun;

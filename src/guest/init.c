@@ -29,8 +29,6 @@
 #include "guest/service_protocol.h"
 #include "guest/workspace.h"
 
-#define CPU_WAIT_INTERVAL_MS 25
-
 /* Bytes on their way into one of the program's streams. */
 struct feed {
     struct buffer bytes;
@@ -54,7 +52,6 @@ struct init {
     struct artifact_rules artifact_rules;
     pid_t child;               /* zero when the program is a fork */
     struct cpu_wait *cpu_wait; /* NULL unless the server asked */
-    double measured_ms;
     bool started;
     bool ended;
     struct frame_end end;
@@ -169,7 +166,8 @@ static int start(struct init *init, struct span rules, struct error *err)
     if (workspace_end_file(&init->workspace, err) < 0)
         return error_result(err);
     init->started = true;
-    init->measured_ms = init->cpu_wait ? clock_ms() : 0;
+    if (init->cpu_wait)
+        init->cpu_wait->measured_ms = clock_ms();
     return init->arguments.size > 0 ? start_command(init, err) : 0;
 }
 
@@ -340,23 +338,22 @@ static bool pour(struct feed *feed, int fd)
 }
 
 /* Returns how long init may sleep, as poll takes it. */
-static int report_cpu_wait(struct init *init)
+static int report_time(struct init *init)
 {
     if (!init->started || !init->cpu_wait)
         return -1;
-    if (clock_ms() - init->measured_ms >= CPU_WAIT_INTERVAL_MS) {
-        uint64_t ns = cpu_wait_measure(init->cpu_wait);
-        init->measured_ms = clock_ms();
-        if (ns > 0)
-            send_frame(init, FRAME_CPU_WAIT, BODY_OF(ns));
-    }
+    int left_ms = CPU_WAIT_INTERVAL_MS - (int)(clock_ms() - init->cpu_wait->measured_ms);
+    if (left_ms > 0 && !init->ended)
+        return left_ms;
+    uint64_t ns = cpu_wait_advance(init->cpu_wait);
+    send_frame(init, FRAME_CPU_WAIT, BODY_OF(ns));
     return CPU_WAIT_INTERVAL_MS;
 }
 
 static void serve_once(struct init *init)
 {
     bool calling = false;
-    int sleep_ms = report_cpu_wait(init);
+    int sleep_ms = report_time(init);
     if (init->started && init->compiler.size == 0) {
         if (!pour(&init->input, init->streams[STREAM_STDIN]))
             fd_drop(&init->streams[STREAM_STDIN]);
@@ -391,6 +388,7 @@ static void serve_command(struct init *init)
 {
     while (!init->ended)
         serve_once(init);
+    (void)report_time(init);
     for (enum stream stream = STREAM_STDOUT; stream < STREAM_COUNT; stream++)
         drain(init, stream);
 }

@@ -59,8 +59,8 @@ enum frame_type {
     FRAME_DIRECTORY, /* where the command starts, if not in the workspace */
     FRAME_COMPILE,   /* as ARGUMENT, of a command that must succeed first; from init, that it has */
     FRAME_FETCH,     /* a piece of the NUL-terminated paths that alone are to be artifacts */
-    FRAME_CPU_WAIT,  /* asks for these; from init, more uint64_t ns spent waiting for a core */
-    FRAME_MISSING,   /* the name of a command's program, which is not on PATH */
+    FRAME_CPU_WAIT, /* asks for cpu_wait.h's clock; from init, more uint64_t ns, or empty if none */
+    FRAME_MISSING,  /* the name of a command's program, which is not on PATH */
 };
 
 struct frame_header {

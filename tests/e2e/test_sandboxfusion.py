@@ -1,11 +1,14 @@
 """SandboxFusion's protocol: through its real clients, under load, and with bad input."""
 
 import os
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import b64
+from harness import b64, wait_until
+from host import Process
 from sandboxes import ok
 from scenarios import playing, scenarios_of
 
@@ -140,6 +143,20 @@ def test_waiting_for_a_core_is_not_the_programs_time(start_server):
     code = "import time\nwhile time.process_time() < 0.15: pass"
     replies = at_once(server, 12, code, run_timeout=1.2, compile_timeout=100)
     assert {reply["status"] for reply in replies} == {"Success"}, replies
+
+
+@pytest.mark.slow
+def test_time_that_init_is_kept_from_a_core_does_not_count_either(server):
+    code = "exec -a stalled-program sleep 600"
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(run, server, code, "bash", run_timeout=2, compile_timeout=100)
+        [program] = wait_until(lambda: Process(server.pid).named("stalled-program"), "it runs")
+        init = int(program.status["PPid"])
+        os.kill(init, signal.SIGSTOP)
+        os.kill(program.pid, signal.SIGTERM)
+        time.sleep(2.2)
+        os.kill(init, signal.SIGCONT)
+        assert reply.result()["run_result"]["return_code"] == 128 + signal.SIGTERM
 
 
 @pytest.mark.parametrize("setting", [{"queue_timeout_s": 0.1}, {"sandboxfusion_grace_s": 0.1}])
