@@ -28,9 +28,29 @@ file_sources = files(
   'guest/files/tree_edit.c',
 )
 
-server_sources = file_sources + files(
+# The server and the command `rock` share these.
+model_wire_sources = files(
+  'agent/model/forms.c',
+  'agent/model/replay.c',
+  'agent/model/stream_out.c',
+  'agent/model/wire.c',
+  'net/http_framing.c',
+  'net/http_head.c',
+)
+
+server_sources = file_sources + model_wire_sources + files(
+  'agent/model/call.c',
+  'agent/model/connection.c',
+  'agent/model/controller.c',
+  'agent/model/feed.c',
   'agent/model/models.c',
+  'agent/model/proxy.c',
+  'agent/model/recordings.c',
+  'agent/model/service.c',
+  'agent/model/spec.c',
+  'agent/model/stream_in.c',
   'agent/model/upstream.c',
+  'agent/model/watch.c',
   'agent/plan/chat.c',
   'agent/plan/plan.c',
   'agent/plan/prompts.c',
@@ -50,8 +70,10 @@ server_sources = file_sources + files(
   'api/native/command_reply.c',
   'api/native/command_request.c',
   'api/native/context_routes.c',
+  'api/native/controller_routes.c',
   'api/native/environment_routes.c',
   'api/native/file_routes.c',
+  'api/native/model_routes.c',
   'api/native/native_api.c',
   'api/native/output_reply.c',
   'api/native/plan_book.c',
@@ -201,8 +223,6 @@ server_sources = file_sources + files(
   'net/fetch.c',
   'net/gateway.c',
   'net/http_client.c',
-  'net/http_framing.c',
-  'net/http_head.c',
   'net/http_reply.c',
   'net/http_request.c',
   'net/http_server.c',
@@ -331,6 +351,17 @@ helper_programs = [
     'guest/service/watcher.c',
     'guest/service_protocol.c',
     file_sources,
+    kwargs: static_program,
+  ),
+  executable(
+    'hutch-rock',
+    'agent/model/rock/exit_watch.c',
+    'agent/model/rock/log_file.c',
+    'agent/model/rock/main.c',
+    'agent/model/rock/server.c',
+    'agent/model/rock/turn.c',
+    'guest/service/watcher.c',
+    model_wire_sources,
     kwargs: static_program,
   ),
   executable(

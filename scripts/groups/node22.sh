@@ -11,3 +11,15 @@ conda on PATH and try again, or unpack Node 22.19 or newer so that $prefix/bin/n
     "$client" create --yes --quiet --prefix "$prefix" \
         --override-channels --channel conda-forge "nodejs>=22.19,<23"
 }
+
+# Installs tests/clients/NAME/package-lock.json into .tools/clients/NAME-npm.
+install_npm_client() {
+    local lock=tests/clients/$1/package-lock.json folder=$tools/clients/$1-npm
+    node22_install
+    ! cmp -s "$lock" "$folder/installed.json" || return 0
+    say "Installing with npm into $folder: $lock"
+    mkdir -p "$folder"
+    cp "$lock" "tests/clients/$1/package.json" "$folder"
+    PATH=$tools/node22/bin:$PATH npm ci --prefix "$folder" "${npm_flags[@]}"
+    cp "$lock" "$folder/installed.json"
+}

@@ -19,6 +19,8 @@ static const struct route_table {
     {.routes = session_routes},
     {.routes = context_routes},
     {.routes = file_routes},
+    {.routes = model_routes},
+    {.routes = controller_routes},
     {.routes = plan_routes},
     {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
     {.routes = rock_lifecycle_routes, .dialect = DIALECT_ROCK},

@@ -94,6 +94,8 @@ extern const struct route process_routes[];
 extern const struct route session_routes[];
 extern const struct route context_routes[];
 extern const struct route file_routes[];
+extern const struct route model_routes[];
+extern const struct route controller_routes[];
 extern const struct route plan_routes[];
 extern const struct route ragflow_routes[];
 extern const struct route rock_lifecycle_routes[];

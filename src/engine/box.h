@@ -136,6 +136,10 @@ struct box_task *snapshot_delete(struct boxes *boxes, struct span id, struct box
 struct box_visit {
     LIST_ENTRY(box_visit) entry;
     struct box *box; /* NULL once the processes that it came for are gone */
+    bool is_passive; /* it does not keep the sandbox from being idle */
+    /* Just before they go, and not from the loop, so it may only let go of things. May be NULL. */
+    void (*ending)(void *context);
+    void *context;
 };
 
 /* Only after this may its parts be used. Fails with EHOSTDOWN, or EBUSY if that will soon pass. */
@@ -145,6 +149,7 @@ void box_leave(struct box_visit *visit);
 const char *box_id(const struct box *box);
 const struct limits *box_limits(const struct box *box);
 const struct offer *box_isolation(const struct box *box);
+struct guest *box_guest(const struct box *box);
 struct service *box_service(const struct box *box);
 struct commands *box_commands(const struct box *box);
 struct sessions *box_sessions(const struct box *box);

@@ -1,6 +1,9 @@
 /* The names of sandboxes. They fit in a DNS label, and cannot be guessed. */
 #pragma once
 
+/* The key that owns what is stored. There is only one so far. */
+#define RECORD_OWNER "default"
+
 #define ID_PREFIX_SIZE 4
 #define ID_SIZE (ID_PREFIX_SIZE + 24)
 

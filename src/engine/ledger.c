@@ -14,10 +14,10 @@
 #include "base/memory.h"
 #include "base/timer.h"
 #include "base/work.h"
+#include "engine/id.h"
 
 #define RETRY_MS 1000
 /* Until there are several keys, every record is the one key's. */
-#define OWNER "default"
 #define DAMAGE_ADVICE                                                                              \
     "restore it from a backup, or remove it and move store/disks into store/drafts, which "        \
     "deletes every sandbox and snapshot"
@@ -148,7 +148,7 @@ static int prepare(sqlite3 *database, struct error *err)
 static int write_entry(sqlite3 *database, const struct entry *entry, struct error *err)
 {
     AUTO(string_drop)
-    char *sql = string_format(entry->record ? "INSERT INTO %s VALUES (?1, '" OWNER
+    char *sql = string_format(entry->record ? "INSERT INTO %s VALUES (?1, '" RECORD_OWNER
                                               "', ?2) ON CONFLICT (id) DO UPDATE SET record = ?2"
                                             : "DELETE FROM %s WHERE id = ?1",
                               table_names[entry->table]);

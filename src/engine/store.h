@@ -8,6 +8,7 @@
  *   disks/ID/content/        a sandbox's own files, or a snapshot's
  *   uploads/ID               an archive, waiting for its job or agent run
  *   agent-runs/ID/           the exception to what follows: see agent/run/archive.h
+ *   recordings/ID.jsonl      likewise: see agent/model/recordings.h
  *
  * The server only ever makes and renames these. What is inside them came from a guest, and only
  * sandboxes read or delete it.
@@ -30,6 +31,7 @@ enum shelf {
     SHELF_DISKS,
     SHELF_UPLOADS,
     SHELF_AGENT_RUNS,
+    SHELF_RECORDINGS,
     SHELF_COUNT
 };
 

@@ -20,7 +20,7 @@
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_PROGRAMS "/.hutch"
 #define GUEST_COMMANDS GUEST_PROGRAMS "/bin"
-#define GUEST_SPARE_COMMANDS GUEST_PROGRAMS "/spare" /* for a host that lacks them */
+#define GUEST_SPARE_COMMANDS GUEST_PROGRAMS "/spare" /* last on PATH, so they hide nothing */
 #define GUEST_CA_BUNDLE GUEST_PROGRAMS "/ca-bundle.crt"
 #define GUEST_PYTHON_PACKAGES "/.packages/python"
 #define GUEST_NODE_PACKAGES "/.packages/node"

@@ -73,18 +73,18 @@ static bool pass_line(struct http_framing *framing, struct span line, struct buf
             (span_trim(line).size > 0 && !span_starts_with(span_trim(line), ";")))
             return false;
         framing->stage = framing->left > 0 ? CHUNK_DATA : CHUNK_TRAILERS;
-        if (framing->left > 0)
+        if (framing->left > 0 && !framing->unwraps)
             buffer_printf(out, "%" PRIx64 "\r\n", framing->left);
     } else if (framing->stage == CHUNK_END) {
         if (line.size > 0)
             return false;
         framing->stage = CHUNK_SIZE;
-        buffer_add_text(out, "\r\n");
+        buffer_add_text(out, framing->unwraps ? "" : "\r\n");
     } else if (line.size > 0) {
         framing->trailer_size += line.size + 2;
     } else {
         framing->stage = CHUNKS_DONE;
-        buffer_add_text(out, "0\r\n\r\n");
+        buffer_add_text(out, framing->unwraps ? "" : "0\r\n\r\n");
     }
     return true;
 }

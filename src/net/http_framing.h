@@ -21,6 +21,7 @@ struct http_framing {
     enum { CHUNK_SIZE, CHUNK_DATA, CHUNK_END, CHUNK_TRAILERS, CHUNKS_DONE } stage;
     uint64_t left; /* of the body, or of the chunk */
     size_t trailer_size;
+    bool unwraps; /* only the chunks' data is passed on */
 };
 
 /* Fails with EBADMSG unless the head says it in exactly one way. */

@@ -14,3 +14,4 @@ void models_drop(struct models **models);
 
 const struct model_config *models_config(const struct models *models);
 struct upstreams *models_upstreams(const struct models *models);
+struct feed *models_feed(const struct models *models);

@@ -42,6 +42,20 @@ int model_service_open(struct models *models, struct box *box, const struct mode
 /* Gives the end event, as "stopped", if it has given none. The recording stays. May be NULL. */
 void model_service_drop(struct model_service **service);
 
+/* The same, but it is not freed. */
+void model_service_stop(struct model_service *service);
+/* Replaces its events. */
+void model_service_listen(struct model_service *service, struct model_service_events events);
+/* Gives up one that is ready. It goes on until it is stopped or its sandbox ends. */
+void model_service_release(struct model_service **service);
+/* Whether its owner hears `exhausted`, and so alone may stop it or say when its agent has ended. */
+bool model_service_is_supervised(const struct model_service *service);
+
+/* NULL if the sandbox has none. Valid within the loop's turn. */
+struct model_service *models_service_in(const struct models *models, const struct box *box);
+/* Writes the API's object ModelService. */
+void model_service_describe(const struct model_service *service, struct buffer *out);
+
 /* Also its recording's. */
 const char *model_service_id(const struct model_service *service);
 struct model_usage model_service_usage(const struct model_service *service);
@@ -55,6 +69,8 @@ struct model_end {
 /* The agent is over: calls under way are cut off and recorded, and controllers get the end event.
  */
 void model_service_end(struct model_service *service, struct model_end end);
+/* Does that once the process exits, in place of any earlier one. Fails as process_start does. */
+int model_service_watch(struct model_service *service, int pid, struct error *err);
 /* The same event for an agent that never got a service, so that a controller sees every end. */
 void models_announce_end(struct models *models, const struct model_tags *tags,
                          struct model_end end);
@@ -62,6 +78,16 @@ void models_announce_end(struct models *models, const struct model_tags *tags,
 void models_announce_result(struct models *models, const struct model_tags *tags,
                             struct span result);
 
+#define MODEL_ANSWER_FIELDS "message, finish_reason, usage, response, error"
+
+/*
+ * Takes the API's object ModelAnswer, checked. Returns 1 if the request was still waiting, and
+ * otherwise 0. Fails with EINVAL, or ENOENT for an id that no request has had.
+ */
+int models_answer(struct models *models, struct span id, struct span object, struct error *err);
+
+/* Writes {"recordings": [...]}, the newest first. */
+void models_list_recordings(const struct models *models, struct buffer *out);
 /*
  * A recording is JSONL, with a line for each call that has ended. It is kept for model.keep_days
  * after its last line. The first returns a descriptor for reading. All fail with ENOENT.
@@ -70,4 +96,5 @@ int models_open_recording(const struct models *models, struct span id, struct er
 /* Gives it a second name in the data folder, which grows with it and outlasts the first. */
 int models_link_recording(const struct models *models, struct span id, int folder, const char *name,
                           struct error *err);
+/* Also fails with ETXTBSY, while its service runs. */
 int models_delete_recording(struct models *models, struct span id, struct error *err);

@@ -7,6 +7,9 @@
 
 #define MODEL_USUAL_PORT 8080
 #define MODEL_MAX_TAG 256
+#define MODEL_SPEC_FIELDS                                                                          \
+    "mode, port, name, batch, task, sample, max_calls, max_tokens, controller_timeout_s, url, "    \
+    "key, replay"
 
 enum model_mode { MODEL_PROXY, MODEL_CONTROLLER, MODEL_REPLAY, MODEL_MODE_COUNT };
 

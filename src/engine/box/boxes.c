@@ -297,6 +297,11 @@ struct lifetime box_lifetime(const struct box *box)
     return box->terms.lifetime;
 }
 
+struct guest *box_guest(const struct box *box)
+{
+    return box->guest;
+}
+
 struct service *box_service(const struct box *box)
 {
     return box->service;

@@ -83,8 +83,11 @@ static void fail_to_start(struct box *box, struct span why)
 
 void box_close_parts(struct box *box, const char *why)
 {
-    while (!LIST_EMPTY(&box->visits))
-        box_leave(LIST_FIRST(&box->visits));
+    for (struct box_visit *visit; (visit = LIST_FIRST(&box->visits));) {
+        if (visit->ending)
+            visit->ending(visit->context);
+        box_leave(visit);
+    }
     file_task_drop(&box->first_files_check);
     contexts_drop(&box->contexts, why);
     sessions_drop(&box->sessions, why);
@@ -178,9 +181,12 @@ static void write_variables(struct box *box, const struct environment *environme
     for (size_t i = 0; !environment->is_image && i < COUNT(host_variables); i++)
         buffer_add_entry(out, host_variables[i]);
     /* PATH is an environment's first variable. */
-    if (!environment->is_image)
+    const char *path = environment->variables.data + strlen("PATH=");
+    if (environment->is_image)
+        buffer_printf(out, "PATH=%s:" GUEST_SPARE_COMMANDS "%c", path, 0);
+    else
         buffer_printf(out, "npm_config_prefix=%s/.local%cPATH=%s/.local/bin:%s:%s%c", home_of(box),
-                      0, home_of(box), environment->variables.data + strlen("PATH="),
+                      0, home_of(box), path,
                       "/usr/local/sbin:/usr/sbin:/sbin:" GUEST_SPARE_COMMANDS, 0);
     struct span own = buffer_span(&box->terms.variables);
     for (struct span variable; span_split(&own, '\0', &variable);)

@@ -19,8 +19,10 @@ static const double soft_intervals_ms[] = {1e3, 100};
 
 static bool is_in_use(const struct box *box)
 {
-    return !LIST_EMPTY(&box->visits) || !LIST_EMPTY(&box->listing.dials) || box->copy ||
-           box->is_new || box->restoring;
+    const struct box_visit *visit = LIST_FIRST(&box->visits);
+    while (visit && visit->is_passive)
+        visit = LIST_NEXT(visit, entry);
+    return visit || !LIST_EMPTY(&box->listing.dials) || box->copy || box->is_new || box->restoring;
 }
 
 static double ms_to_expiry(const struct box *box)

@@ -33,6 +33,7 @@ static const struct root_step fixed_steps[] = {
     {.kind = STEP_LINK, .path = "/dev/ptmx", .content = TEXT("pts/ptmx")},
     {.kind = STEP_LINK, .path = "/etc/mtab", .content = TEXT("/proc/self/mounts")},
     {.kind = STEP_LINK, .path = GUEST_COMMANDS "/npm", .content = TEXT("../hutch_npm_front.sh")},
+    {.kind = STEP_LINK, .path = GUEST_SPARE_COMMANDS "/rock", .content = TEXT("../hutch-rock")},
     {.kind = STEP_FILE, .path = "/etc/hostname", .content = TEXT("sandbox\n")},
     /* Node 18 would try only ::1 for localhost, and the host's ports are lent at 127.0.0.1. */
     {.kind = STEP_FILE,

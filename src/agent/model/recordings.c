@@ -1,0 +1,172 @@
+#include "agent/model/recordings.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/timer.h"
+#include "engine/id.h"
+#include "engine/store.h"
+
+#define SUFFIX ".jsonl"
+#define LONGEST_SWEEP_INTERVAL_S 3600
+
+struct recordings {
+    int folder; /* the store's */
+    double keep_s;
+    struct event *sweep;
+    bool (*is_in_use)(void *context, struct span id);
+    void *context;
+};
+
+struct listed {
+    struct id id;
+    off_t size;
+    struct timespec modified;
+};
+
+static bool is_id(struct span id)
+{
+    bool is_plain = id.size == ID_SIZE;
+    for (size_t i = 0; is_plain && i < id.size; i++)
+        is_plain =
+            (id.data[i] >= 'a' && id.data[i] <= 'z') || (id.data[i] >= '0' && id.data[i] <= '9');
+    return is_plain;
+}
+
+/* Empty, which no file is called, unless it is an id. */
+static char *name_of(struct span id)
+{
+    return is_id(id) ? string_format("%.*s" SUFFIX, ID_SIZE, id.data) : span_copy(span_of(""));
+}
+
+static int failure_at(struct span id, struct error *err)
+{
+    if (errno == ENOENT)
+        return error_set(err, ENOENT,
+                         "there is no recording \"%.*s\"; GET /v1/recordings lists them",
+                         SPAN_FORMAT(id));
+    return error_errno(err, "the recording %.*s", SPAN_FORMAT(id));
+}
+
+static double seconds_of(struct timespec time)
+{
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static struct listed *list_all(const struct recordings *recordings, size_t *count)
+{
+    struct listed *all = NULL;
+    AUTO(buffer_drop) struct buffer names = {0};
+    folder_list(recordings->folder, &names);
+    *count = 0;
+    for (struct span rest = buffer_span(&names), name; span_split(&rest, '\0', &name);) {
+        struct stat status;
+        if (name.size != ID_SIZE + strlen(SUFFIX) || !is_id((struct span){name.data, ID_SIZE}) ||
+            fstatat(recordings->folder, name.data, &status, 0) < 0)
+            continue;
+        struct listed found = {.size = status.st_size, .modified = status.st_mtim};
+        memcpy(found.id.text, name.data, ID_SIZE);
+        APPEND(all, *count) = found;
+    }
+    return all;
+}
+
+static void on_sweep(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct recordings *recordings = context;
+    double oldest_s = (double)wall_clock_us() / 1e6 - recordings->keep_s;
+    size_t count = 0;
+    struct listed *all = list_all(recordings, &count);
+    for (size_t i = 0; i < count; i++) {
+        struct span id = span_of(all[i].id.text);
+        if (seconds_of(all[i].modified) < oldest_s &&
+            !recordings->is_in_use(recordings->context, id))
+            (void)recordings_delete(recordings, id, &(struct error){0});
+    }
+    free(all);
+    double keep_s = recordings->keep_s;
+    timer_arm(recordings->sweep,
+              (keep_s < LONGEST_SWEEP_INTERVAL_S ? keep_s : LONGEST_SWEEP_INTERVAL_S) * 1e3);
+}
+
+struct recordings *recordings_new(struct event_base *loop, const struct store *store,
+                                  double keep_days,
+                                  bool (*is_in_use)(void *context, struct span id), void *context)
+{
+    struct recordings *recordings = NEW(struct recordings);
+    *recordings = (struct recordings){.folder = store->shelves[SHELF_RECORDINGS],
+                                      .keep_s = keep_days * 86400,
+                                      .sweep = evtimer_new(loop, on_sweep, recordings),
+                                      .is_in_use = is_in_use,
+                                      .context = context};
+    if (store->use == STORE_SERVE)
+        timer_arm(recordings->sweep, 0);
+    return recordings;
+}
+
+void recordings_drop(struct recordings **recordings)
+{
+    if (*recordings)
+        event_free((*recordings)->sweep);
+    free(*recordings);
+    *recordings = NULL;
+}
+
+int recordings_create(struct recordings *recordings, const char *id, struct error *err)
+{
+    AUTO(string_drop) char *name = name_of(span_of(id));
+    int fd =
+        openat(recordings->folder, name, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd < 0 ? error_errno(err, "create a recording in the data folder") : fd;
+}
+
+int recordings_open(const struct recordings *recordings, struct span id, struct error *err)
+{
+    AUTO(string_drop) char *name = name_of(id);
+    int fd = openat(recordings->folder, name, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? failure_at(id, err) : fd;
+}
+
+int recordings_link(const struct recordings *recordings, struct span id, int folder,
+                    const char *name, struct error *err)
+{
+    AUTO(string_drop) char *own = name_of(id);
+    return linkat(recordings->folder, own, folder, name, 0) < 0 ? failure_at(id, err) : 0;
+}
+
+int recordings_delete(const struct recordings *recordings, struct span id, struct error *err)
+{
+    AUTO(string_drop) char *name = name_of(id);
+    return unlinkat(recordings->folder, name, 0) < 0 ? failure_at(id, err) : 0;
+}
+
+static int newest_first(const void *left, const void *right)
+{
+    double difference = seconds_of(((const struct listed *)right)->modified) -
+                        seconds_of(((const struct listed *)left)->modified);
+    return (difference > 0) - (difference < 0);
+}
+
+void recordings_list(const struct recordings *recordings, struct buffer *out)
+{
+    size_t count = 0;
+    struct listed *all = list_all(recordings, &count);
+    if (all)
+        qsort(all, count, sizeof *all, newest_first);
+    buffer_add_text(out, "{\"recordings\":[");
+    for (size_t i = 0; i < count && i < RECORDINGS_LISTED; i++) {
+        json_write_separator(out);
+        buffer_printf(out, "{\"id\":\"%s\",\"bytes\":%lld", all[i].id.text, (long long)all[i].size);
+        json_write_time_member(out, "modified_at", all[i].modified, 3);
+        buffer_add_text(out, "}");
+    }
+    buffer_add_text(out, "]}");
+    free(all);
+}
