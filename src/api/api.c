@@ -27,6 +27,13 @@ static const struct route_table {
     {.routes = rock_execute_routes, .dialect = DIALECT_ROCK},
     {.routes = rock_session_routes, .dialect = DIALECT_ROCK},
     {.routes = rock_file_routes, .dialect = DIALECT_ROCK},
+    {.routes = e2b_lifecycle_routes, .dialect = DIALECT_E2B},
+    {.routes = e2b_unsupported_routes, .dialect = DIALECT_E2B},
+    {.routes = e2b_process_routes, .dialect = DIALECT_E2B},
+    {.routes = e2b_filesystem_routes, .dialect = DIALECT_E2B},
+    {.routes = e2b_upload_routes, .dialect = DIALECT_E2B},
+    {.routes = e2b_watch_routes, .dialect = DIALECT_E2B},
+    {.routes = e2b_interpreter_routes, .dialect = DIALECT_E2B},
     {.routes = dify_routes, .dialect = DIALECT_DIFY},
     {.routes = sandboxfusion_routes, .dialect = DIALECT_SANDBOXFUSION},
 };

@@ -3,6 +3,7 @@
 
 #include "agent/model/models.h"
 #include "api/dify/dify.h"
+#include "api/e2b/e2b.h"
 #include "api/ragflow/ragflow.h"
 #include "api/rock/rock.h"
 #include "api/sandboxfusion/sandboxfusion.h"
@@ -44,6 +45,7 @@ struct api {
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
+    struct e2b_state e2b;
     struct rock_state rock;
 };
 
@@ -102,6 +104,13 @@ extern const struct route rock_lifecycle_routes[];
 extern const struct route rock_execute_routes[];
 extern const struct route rock_session_routes[];
 extern const struct route rock_file_routes[];
+extern const struct route e2b_lifecycle_routes[];
+extern const struct route e2b_unsupported_routes[];
+extern const struct route e2b_process_routes[];
+extern const struct route e2b_filesystem_routes[];
+extern const struct route e2b_upload_routes[];
+extern const struct route e2b_watch_routes[];
+extern const struct route e2b_interpreter_routes[];
 extern const struct route dify_routes[];
 extern const struct route sandboxfusion_routes[];
 

@@ -147,6 +147,7 @@ static void close_server(struct server *server)
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
     ports_drop(&server->api.ports);
+    e2b_state_drop(&server->api.e2b);
     plan_book_drop(&server->api.plans);
     models_drop(&server->api.models);
     engine_drop(&server->api.engine);
