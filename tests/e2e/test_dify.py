@@ -133,5 +133,6 @@ def test_the_operator_decides_about_the_network(server, start_server):
         dify_network=f"own.test:{server.port},127.0.0.1", network_hosts="own.test=127.0.0.1"
     )
     assert run(open_server, code)["stdout"] == "in\n"
+    assert "other.test" in run(open_server, code.replace("own", "other"))["error"].splitlines()[-1]
     assert run(open_server, code, enable_network=False)["exit_code"] == 1
     assert open_server.run(code)["status"] == "error"

@@ -110,7 +110,7 @@ static void refuse_dependencies(UNUSED struct api *api, struct http_request *req
 
 #define DIFY_ROUTE(verb, tail, handler)                                                            \
     {                                                                                              \
-        .method = verb, .path = "/v1/sandbox" tail, .access = ACCESS_OWN_CHECK,                    \
+        .method = (verb), .path = "/v1/sandbox" tail, .access = ACCESS_OWN_CHECK,                  \
         .takes_body = true, .admit = admit, .handle = (handler), .refuse = refuse                  \
     }
 

@@ -7,8 +7,8 @@
 
 #define ROCK_ROUTE(verb, tail, ...)                                                                \
     {                                                                                              \
-        .method = verb, .path = ROCK_PREFIX tail, .access = ACCESS_OWN_CHECK, .admit = rock_admit, \
-        .refuse = rock_refuse, __VA_ARGS__                                                         \
+        .method = (verb), .path = ROCK_PREFIX tail, .access = ACCESS_OWN_CHECK,                    \
+        .admit = rock_admit, .refuse = rock_refuse, __VA_ARGS__                                    \
     }
 
 /* Of a command that names no time of its own, and the most that one may name. */

@@ -134,8 +134,10 @@ bool rock_read_size(struct span text, double *mebibytes)
     if (!span_to_number(number, mebibytes))
         return false;
     *mebibytes /= (double)MIB;
-    for (size_t i = 0; i < COUNT(units); i++, *mebibytes *= (double)KIB)
+    for (size_t i = 0; i < COUNT(units); i++) {
         if (unit.size == 0 || span_list_has(span_of(units[i]), ' ', unit))
             return *mebibytes > 0;
+        *mebibytes *= (double)KIB;
+    }
     return false;
 }

@@ -242,6 +242,8 @@ async def check_another_user():
         assert await say(sandbox, "echo $(id -un) $HOME") == "worker /home/worker"
         assert (await sandbox.fs.chown(ChownRequest(remote_user="worker", paths=["/root"]))).success
         await fails(open_session(sandbox, session="t", remote_user="nobody-such"), "nobody-such")
+        await open_session(sandbox, session="t")
+        assert await say(sandbox, "id -un", "t") == "root"
 
 
 async def check_an_agent_without_a_model():
