@@ -18,6 +18,7 @@ from rock.actions import (
 )
 from rock.actions.sandbox.request import ChmodRequest, ChownRequest
 from rock.sdk.common.exceptions import BadRequestRockError
+from rock.sdk.sandbox.agent.rock_agent import RockAgentConfig
 from rock.sdk.sandbox.client import Sandbox, SandboxGroup
 from rock.sdk.sandbox.config import SandboxConfig, SandboxGroupConfig
 
@@ -233,9 +234,8 @@ async def check_uploads():
 async def check_another_user():
     async with started() as sandbox:
         made = await sandbox.remote_user.create_remote_user("worker")
-        if (await execute(sandbox, "chown", "1234", "/tmp"))[0] != 0:
-            assert os.geteuid() != 0, "only an ordinary user may have just one uid"
-            await fails(open_session(sandbox, remote_user="worker"), "")
+        if (await execute(sandbox, "cat", "/proc/self/uid_map"))[1].split()[2:] == ["1"]:
+            await fails(open_session(sandbox, remote_user="worker"), "/etc/subuid")
             return
         assert made
         await open_session(sandbox, remote_user="worker")
@@ -261,3 +261,48 @@ async def check_an_agent_without_a_model():
         await sandbox.agent.install(str(config))
         seen = await sandbox.agent.run(AWKWARD)
         assert seen.output == f"/srv|{AWKWARD}\npre\ninstall\npost".replace("\n", "\r\n")
+
+
+AGENT = """
+import json, os, subprocess, sys, urllib.request
+
+messages = [{"role": "user", "content": sys.argv[1]}]
+while True:
+    body = json.dumps({"model": os.environ["MODEL"], "messages": messages}).encode()
+    url = "http://127.0.0.1:8080/v1/chat/completions"
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+    message = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+    if not message["content"].startswith("run "):
+        sys.exit(print(len(message["content"]), "characters"))
+    output = subprocess.getoutput(message["content"][4:])
+    messages += [message, {"role": "user", "content": output}]
+"""
+
+
+async def check_an_agent_with_the_model_service():
+    def answer(text):
+        return json.dumps({"choices": [{"message": {"role": "assistant", "content": text}}]})
+
+    config = RockAgentConfig(
+        working_dir=str(folder_of({"agent.py": AGENT, "sum.py": "print(2 - 2)"})),
+        run_cmd="python ${working_dir}/agent.py ${prompt}",
+        env={"MODEL": "policy"},
+        agent_run_check_interval=5,
+        model_service_config={"enabled": True},
+    )
+    async with started() as sandbox:
+        await sandbox.agent.install(config)
+        running = asyncio.create_task(sandbox.agent.run(AWKWARD))
+        step = sandbox.model_service.anti_call_llm
+        first = await step(0)
+        assert json.loads(first) == {
+            "model": "policy",
+            "messages": [{"role": "user", "content": AWKWARD}],
+        }
+        second = await step(1, answer("run sed -i 's/-/+/' sum.py && python sum.py"))
+        assert json.loads(second)["messages"][-1]["content"] == "4"
+        # One this long is uploaded as a file.
+        assert await step(2, answer("x" * 150_000)) == "SESSION_END"
+        seen = await running
+        assert (seen.exit_code, seen.output) == (0, "150000 characters")
+        await sandbox.model_service.stop()
