@@ -350,9 +350,17 @@ helper_programs = [
     'guest/cpu_wait.c',
     'guest/init.c',
     'guest/program.c',
+    'guest/standby.c',
     'guest/workspace.c',
     kwargs: static_program,
   ),
+  executable(
+    'hutch-gvisor',
+    'isolation/gvisor/bundle.c',
+    'isolation/gvisor/supervisor.c',
+    kwargs: static_program,
+  ),
+  files('isolation/gvisor/setup-gvisor.sh'),
   executable('hutch-which', 'guest/program.c', 'guest/which.c', kwargs: static_program),
   executable(
     'hutch-service',

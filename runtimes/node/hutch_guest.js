@@ -4,6 +4,7 @@
  *   node hutch_guest.js                        in a Node that init has just started
  *   node hutch_guest.js --context              likewise, for a context
  *   node hutch_guest.js --template MODULE...   in each fork of this process
+ *   node hutch_guest.js --standby MODULE...    in this process, started before there is a request
  *
  * A template needs --no-memory-reducer. V8 otherwise schedules a full collection for some seconds
  * after start-up, which every later fork finds overdue.
@@ -45,6 +46,15 @@ function serveContext(opening) {
   hideRuntime();
 }
 
+/** @param {string[]} preloads */
+function standBy(preloads) {
+  const READY_FD = 62; // STANDBY_READY_FD in standby.h
+  const fs = require("node:fs");
+  for (const name of preloads) require(name);
+  fs.writeSync(READY_FD, "\n");
+  fs.closeSync(READY_FD);
+}
+
 const [mode, ...preloads] = process.argv.slice(2);
 const fork = mode === "--template" ? require("./hutch_fork.js") : undefined;
 hideRuntime();
@@ -54,5 +64,6 @@ if (fork) {
 } else if (mode === "--context") {
   serveContext();
 } else {
+  if (mode === "--standby") standBy(preloads);
   answer();
 }

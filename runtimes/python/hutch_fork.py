@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+READY_FD = 62  # STANDBY_READY_FD in standby.h
 # Python specialises a function's bytecode, which writes to it, during its first few calls.
 WARM_UP_ROUNDS = 20
 REHEARSAL = json.dumps(
@@ -44,7 +45,7 @@ def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
     gc.unfreeze()
     gc.collect()
     generators = _random_generators()
-    modules = " ".join({name.partition(".")[0] for name in sys.modules})
+    modules = _loaded_modules()
     gc.freeze()
 
     has_time = hutch_template.serve(modules)
@@ -55,6 +56,24 @@ def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
         _rehearse()
     gc.freeze()
     return partial(_finish_quickly, atexit._ncallbacks())
+
+
+def stand_by(preloads: list[str]) -> Callable[[Channel, int], None]:
+    """Like become_fork where nothing can fork: this process serves one run, in its own sandbox."""
+    gc.disable()  # all of this is about to be frozen
+    for name in preloads:
+        __import__(name)
+    gc.freeze()
+    gc.enable()
+    _rehearse()
+    gc.freeze()
+    with open(READY_FD, "w") as ready:
+        print(_loaded_modules(), file=ready)
+    return partial(_finish_quickly, atexit._ncallbacks())
+
+
+def _loaded_modules() -> str:
+    return " ".join({name.partition(".")[0] for name in sys.modules})
 
 
 def _finish_quickly(preloaded_callbacks: int, channel: Channel, exit_code: int) -> None:

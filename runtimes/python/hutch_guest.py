@@ -3,6 +3,7 @@
 python3 hutch_guest.py                        in an interpreter that init has just started
 python3 hutch_guest.py --context              likewise, for a context
 python3 hutch_guest.py --template MODULE...   in each fork of this process
+python3 hutch_guest.py --standby MODULE...    in this process, started before there is a request
 """
 
 import sys
@@ -34,13 +35,16 @@ def main() -> None:
 
     forked = sys.argv[1:2] == ["--template"]
     is_context = sys.argv[1:2] == ["--context"]
-    if forked:
+    stands_by = sys.argv[1:2] == ["--standby"]
+    if forked or stands_by:
         import hutch_fork
     if forked or is_context:
         import hutch_context
     runtime = hide_runtime()
     if forked:
         finish = hutch_fork.become_fork(sys.argv[2:])
+    elif stands_by:
+        finish = hutch_fork.stand_by(sys.argv[2:])
     else:
         hutch_imports.unload_if_shadowed(
             STARTUP_MODULES, "." if is_context else hutch_imports.WORKSPACE
@@ -53,7 +57,7 @@ def main() -> None:
         hutch_context.serve(channel, fresh, request)
     sys.path.insert(0, hutch_imports.WORKSPACE)
     exit_code = hutch_program.run(request, channel, fresh)
-    if forked:
+    if forked or stands_by:
         finish(channel, exit_code)
     channel.flush()
     sys.exit(exit_code)

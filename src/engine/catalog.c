@@ -131,7 +131,8 @@ static void write_arguments(const struct catalog_entry *entry, struct buffer *ar
 {
     enum language language = entry->kind->language;
     buffer_add_entry(arguments, entry->catalog->environment->interpreters[language]);
-    if (language == LANGUAGE_JAVASCRIPT) {
+    bool forks = !entry->catalog->host->class->boots;
+    if (language == LANGUAGE_JAVASCRIPT && forks) {
         /* Each fork restarts every thread, and finds V8's generator by this seed to replace it. */
         uint32_t seed = 0;
         random_fill(&seed, sizeof seed);
@@ -142,7 +143,7 @@ static void write_arguments(const struct catalog_entry *entry, struct buffer *ar
         buffer_add_entry(arguments, NODE_CONTEXT_OPTION);
     }
     buffer_add_entry(arguments, languages[language].runtime);
-    buffer_add_entry(arguments, "--template");
+    buffer_add_entry(arguments, forks ? "--template" : "--standby");
     struct span preloads = span_of(entry->kind->preloads);
     for (struct span module; span_split(&preloads, ' ', &module);)
         buffer_printf(arguments, "%.*s%c", (int)module.size, module.data, 0);

@@ -233,6 +233,7 @@ struct catalog_entry *runtime_template_for(const struct context_home *home,
 {
     struct supply *supply = home->supply;
     if (supply->style == SUPPLY_BARE || supply->environment.is_image || !supply->running ||
+        !supply->host.class->sandbox_fork ||
         changes_start_up(home->defaults.variables, &supply->environment) ||
         changes_start_up(spec->variables, &supply->environment))
         return NULL;

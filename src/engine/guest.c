@@ -146,6 +146,17 @@ size_t guest_backlog(const struct guest *guest)
     return guest->outbox.size - guest->sent;
 }
 
+bool guest_was_booted(const struct guest *guest)
+{
+    return guest->class->boots;
+}
+
+void guest_note_ready(struct guest *guest)
+{
+    if (guest->class->boots)
+        guest->class->sandbox_booted(guest->sandbox);
+}
+
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context)
 {
     guest->class->sandbox_measure(guest->sandbox, done, context);

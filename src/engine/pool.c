@@ -7,6 +7,7 @@
 #include "base/timer.h"
 
 #define PREPARE_TIMEOUT_MS 15e3
+#define BOOT_TIMEOUT_MS 60e3
 #define POST_MORTEM_TIMEOUT_MS 1e3
 
 struct member {
@@ -67,6 +68,7 @@ static void on_frame(void *context, const struct frame *frame)
                          : span_of("the sandbox spoke before it had a run"));
         return;
     }
+    guest_note_ready(member->guest);
     member->ready = true;
     member->pool->ready_count++;
     member->pool->failures = 0;
@@ -104,6 +106,7 @@ void pool_grow(struct pool *pool, unsigned size, bool rehearse)
                                 .rehearse = rehearse,
                                 .as_root = pool->as_root,
                                 .storage.throw_away = pool->storage == POOL_ON_SCRATCH_DISK};
+    double patience_ms = pool->host->class->boots ? BOOT_TIMEOUT_MS : PREPARE_TIMEOUT_MS;
     while (pool->size < size) {
         struct member *member = NEW(struct member);
         member->pool = pool;
@@ -118,7 +121,7 @@ void pool_grow(struct pool *pool, unsigned size, bool rehearse)
                  ? guest_create(pool->host, &spec, listener, &member->guest, &member->fault)
                  : guest_create_on_disk(pool->host, spec, listener, &member->guest,
                                         &member->fault)) == 0;
-        timer_arm(member->deadline, created ? PREPARE_TIMEOUT_MS : 0);
+        timer_arm(member->deadline, created ? patience_ms : 0);
     }
 }
 

@@ -120,6 +120,7 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
     struct run_result *result = &run->execution.transcript.result;
     result->usage.queue_ms = clock_ms() - run->submitted_ms;
     result->usage.template = source ? source->kind->name : NULL;
+    result->usage.stood_by = source && supply->host.class->boots;
     if (!run->supply)
         supply_hold(run->supply = supply);
     run->execution.meter.host = &supply->host;

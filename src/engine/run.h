@@ -107,6 +107,7 @@ struct run_result {
         double cpu_ms;
         uint64_t peak_memory_kb;
         const char *template; /* NULL when init exec'd the interpreter */
+        bool stood_by; /* the template's interpreter was started in the sandbox, not forked */
         const char *isolation;
         const char *enforcement; /* see struct isolation_traits */
     } usage;

@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/timer.h"
 #include "engine/launch.h"
+#include "engine/network.h"
 
 #define MAX_POOLS 24
 #define MAX_FORK_FAILURES 2
@@ -91,8 +92,9 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
 static void add_standing_pool(struct supply *supply, struct catalog_entry *source,
                               enum language language)
 {
-    find_pool(supply, source, shape_of_limits(&supply->terms->usual_limits, language))->standing =
-        true;
+    struct sandbox_shape shape = shape_of_limits(&supply->terms->usual_limits, language);
+    shape.offline = supply->host.class->boots;
+    find_pool(supply, source, shape)->standing = true;
     supply_refill_within(supply, 0);
 }
 
@@ -270,8 +272,9 @@ struct pool *supply_pool_for(struct supply *supply, const struct run_request *re
         return NULL;
     if (source && !launch_suits_fork(request, buffer_span(&source->modules)))
         source = NULL;
-    struct pool *pool =
-        find_pool(supply, source, shape_of_limits(&request->limits, request->language));
+    struct sandbox_shape shape = shape_of_limits(&request->limits, request->language);
+    shape.offline = supply->host.class->boots && run_network_is_off(request);
+    struct pool *pool = find_pool(supply, source, shape);
     pool->used_ms = clock_ms();
     return pool;
 }

@@ -27,6 +27,7 @@
 #include "guest/cpu_wait.h"
 #include "guest/program.h"
 #include "guest/service_protocol.h"
+#include "guest/standby.h"
 #include "guest/workspace.h"
 
 /* Bytes on their way into one of the program's streams. */
@@ -406,8 +407,33 @@ static void leave_compiler(struct init *init)
         fail(init, err.text);
 }
 
-int main(void)
+/* runsc hands on only the standard streams, and its kernel spares process 1 no signal. */
+static int settle_in_gvisor(void)
 {
+    sigset_t all;
+    sigfillset(&all);
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (fd_arrange((int[]){null, null, null, 0}, (int[]){0, 1, 2, INIT_SERVER_FD}, 4) < 0 ||
+        fcntl(INIT_SERVER_FD, F_SETFL, 0) < 0)
+        return -1;
+    return sigprocmask(SIG_BLOCK, &all, NULL);
+}
+
+static void greet(struct init *init, char **standby_command)
+{
+    AUTO(buffer_drop) struct buffer modules = {0};
+    struct error err;
+    if (*standby_command &&
+        standby_start(standby_command, &init->child, init->streams, &modules, &err) < 0)
+        fail(init, err.text);
+    send_frame(init, FRAME_READY, buffer_span(&modules));
+}
+
+int main(int count, char **arguments)
+{
+    bool is_in_gvisor = count > 1 && strcmp(arguments[1], INIT_ON_STDIN) == 0;
+    if (is_in_gvisor && settle_in_gvisor() < 0)
+        return EXIT_FAILURE;
     struct init init = {
         .door = fcntl(INIT_DOOR_FD, F_GETFD) < 0 ? -1 : INIT_DOOR_FD,
         .streams = {-1, -1, -1, -1},
@@ -422,7 +448,7 @@ int main(void)
         sigprocmask(SIG_BLOCK, &children, NULL) < 0)
         fail(&init, "init cannot protect itself");
     if (init.door < 0)
-        send_frame(&init, FRAME_READY, (struct span){0});
+        greet(&init, arguments + (is_in_gvisor ? 2 : count));
 
     serve_command(&init);
     if (init.compiler.size > 0 && init.end.exit_code == 0) {

@@ -70,3 +70,17 @@ struct frame_end frame_end_from_wait(int status, const struct rusage *usage)
         .peak_memory_kb = (uint64_t)usage->ru_maxrss,
     };
 }
+
+/* Python's error is its last line; Node's is followed by a stack. */
+struct span interpreter_last_words(struct span output)
+{
+    struct span reason = span_of("it exited without a word");
+    bool names_error = false;
+    for (struct span line; span_split(&output, '\n', &line);) {
+        bool is_error = span_contains(line, "Error: ");
+        if (span_trim(line).size > 0 && (is_error || !names_error))
+            reason = line;
+        names_error |= is_error;
+    }
+    return reason;
+}

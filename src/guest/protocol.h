@@ -32,6 +32,8 @@
 /* Where init finds the server, and the template that forks into its sandbox. */
 #define INIT_SERVER_FD 3
 #define INIT_DOOR_FD 4
+/* Init's first argument under gVisor. The command of an interpreter to stand by may follow. */
+#define INIT_ON_STDIN "--on-stdin"
 /* Where a runtime finds init: high, so that the program's own descriptors number from 3. */
 #define RUNTIME_CHANNEL_FD 60
 
@@ -40,7 +42,7 @@ enum frame_type {
     FRAME_RESULT = 1, /* a piece of main's value, as JSON */
     FRAME_ERROR = 2,  /* a piece of {"type", "message", "traceback", "errno"} */
     FRAME_EXIT = 3,   /* struct frame_end, from a runtime that has nothing left to do */
-    FRAME_READY,
+    FRAME_READY, /* the modules that an interpreter which stands by has loaded */
     FRAME_FAILED, /* why, as text */
     FRAME_STDOUT,
     FRAME_STDERR,
@@ -129,3 +131,6 @@ int streams_create(int theirs[STREAM_COUNT], int ours[STREAM_COUNT]);
 
 struct rusage;
 struct frame_end frame_end_from_wait(int status, const struct rusage *usage);
+
+/* The line that best says why an interpreter could not start. */
+struct span interpreter_last_words(struct span output);

@@ -39,6 +39,7 @@ struct sandbox_shape {
     uint32_t processes;
     uint32_t disk_mb;
     uint32_t open_files;
+    uint32_t offline; /* it will never have a network; said only to an isolation that boots */
 };
 
 /* Measured from outside, so a guest cannot forge it. */
@@ -79,6 +80,7 @@ struct realm_spec {
     struct span folders;    /* of the store, each as "PATH:/.where/guests/see/it" */
     struct span writable_folders; /* likewise */
     struct span node_modules;     /* folders whose packages make up /node_modules */
+    bool for_gvisor;              /* native's alone: its sandboxes hold gVisor instead of init */
     bool root_guests;             /* some sandbox may be `as_root`, as all on layers must be */
 };
 
@@ -129,6 +131,8 @@ typedef void sandbox_measured(void *context, const struct sandbox_usage *usage);
 struct isolation_class {
     const char *name;
     unsigned abilities;
+    /* Each sandbox starts a kernel, and then its template's command, to stand by for one run. */
+    bool boots;
 
     /* Quick, and before privileges are shed. Fails with ENOENT if it is not set up. */
     int (*open)(struct event_base *loop, const struct isolation_config *config,
@@ -154,6 +158,8 @@ struct isolation_class {
     /* The caller owns *stream. Failures after this returns arrive on it, as a FAILED frame. */
     int (*sandbox_create)(struct realm *realm, const struct sandbox_spec *spec,
                           struct sandbox **out, int *stream, struct error *err);
+    /* If it boots: the sandbox has said READY, and the CPU time until now is not its guest's. */
+    void (*sandbox_booted)(struct sandbox *sandbox);
     /* Asking again with the same context replaces the question. At most MAX_MEASURERS may ask. */
     void (*sandbox_measure)(struct sandbox *sandbox, sandbox_measured *done, void *context);
     /* Only once the sandbox has said READY. The caller bounds how many it waits for. */

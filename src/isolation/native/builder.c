@@ -30,6 +30,7 @@ struct slot {
     bool as_root;
     bool on_disk;
     struct sandbox_usage usage;
+    uint64_t forgotten_cpu_us;
 };
 
 struct builder {
@@ -64,7 +65,8 @@ static int map_sandbox(const struct builder *builder, const struct order *order,
     struct id_range ids = builder->brief.root_ids;
     if (!order->as_root)
         ids = (struct id_range){builder->brief.traits.private_uids ? 1 + order->slot : 0, 1};
-    return id_range_map(pid, order->as_root ? 0 : GUEST_ID, ids, err);
+    bool is_root_inside = order->as_root || builder->options->for_gvisor;
+    return id_range_map(pid, is_root_inside ? 0 : GUEST_ID, ids, err);
 }
 
 static struct confinement confinement_of(const struct builder *builder, const struct slot *slot)
@@ -73,6 +75,7 @@ static struct confinement confinement_of(const struct builder *builder, const st
                                 .hard_limits = builder->brief.cgroups.version > 0,
                                 .as_root = slot->as_root,
                                 .on_disk = slot->on_disk,
+.for_gvisor = builder->options->for_gvisor,
                                 .single_uid = builder->brief.root_ids.count == 1,
                                 .landlock_abi = builder->brief.traits.landlock_abi};
 }
@@ -136,10 +139,10 @@ static void build(struct builder *builder, const struct delivery *delivery)
         frame_send_failure(delivery->fds.fd[0], err.text);
 }
 
-static void take_census(struct slot *slot, bool for_cpu_only)
+static void take_census(struct slot *slot, bool for_cpu_only, bool of_gvisor)
 {
     uint64_t limit_kb = (uint64_t)slot->shape.memory_mb * KIB;
-    struct census census = census_take(slot->init, for_cpu_only ? UINT64_MAX : limit_kb);
+    struct census census = of_gvisor ? census_take_of_gvisor(slot->init) : census_take(slot->init, for_cpu_only ? UINT64_MAX : limit_kb);
     struct sandbox_usage *usage = &slot->usage;
     if (census.cpu_us > usage->cpu_us)
         usage->cpu_us = census.cpu_us;
@@ -155,17 +158,33 @@ static void take_census(struct slot *slot, bool for_cpu_only)
         (void)kill(slot->init, SIGKILL);
 }
 
-static void measure(struct builder *builder, const struct delivery *delivery)
+static void update_usage(const struct builder *builder, struct slot *slot)
 {
-    const struct order *order = &delivery->message.order;
     const struct cgroup_tree *cgroups = &builder->brief.cgroups;
-    struct slot *slot = &builder->slots[order->slot];
     if (cgroups->version > 0)
         cgroup_measure(cgroups, slot->cgroup, &slot->usage);
     if (slot->init > 0 && (cgroups->version == 0 || cgroups->index[CONTROLLER_CPUACCT] < 0))
-        take_census(slot, cgroups->version > 0);
+        take_census(slot, cgroups->version > 0, builder->options->for_gvisor);
+}
+
+static void measure(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    struct slot *slot = &builder->slots[order->slot];
+    update_usage(builder, slot);
+    struct sandbox_usage usage = slot->usage;
+    if (usage.cpu_us > 0)
+        usage.cpu_us -= slot->forgotten_cpu_us;
     notify((struct notice){
-        .type = NOTICE_USAGE, .slot = order->slot, .ticket = order->ticket, .usage = slot->usage});
+        .type = NOTICE_USAGE, .slot = order->slot, .ticket = order->ticket, .usage = usage});
+}
+
+static void forget_cpu(struct builder *builder, const struct delivery *delivery)
+{
+    struct slot *slot = &builder->slots[delivery->message.order.slot];
+    update_usage(builder, slot);
+    /* Usage of zero would read as not measured. */
+    slot->forgotten_cpu_us = slot->usage.cpu_us > 0 ? slot->usage.cpu_us - 1 : 0;
 }
 
 static void destroy(struct builder *builder, const struct delivery *delivery)
@@ -264,6 +283,7 @@ static const struct {
 } orders[ORDER_TYPE_COUNT] = {
     [ORDER_BUILD] = {.obey = build, .slot_state = SLOT_FREE},
     [ORDER_MEASURE] = {.obey = measure, .slot_state = SLOT_IN_USE},
+    [ORDER_FORGET_CPU] = {.obey = forget_cpu, .slot_state = SLOT_IN_USE},
     [ORDER_DESTROY] = {.obey = destroy, .slot_state = SLOT_IN_USE},
     [ORDER_PAUSE] = {.obey = pause_or_resume, .slot_state = SLOT_IN_USE},
     [ORDER_RESUME] = {.obey = pause_or_resume, .slot_state = SLOT_IN_USE},
@@ -346,7 +366,7 @@ static int settle_in(struct builder *builder, struct error *err)
     int child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (child_signals < 0 || sigprocmask(SIG_BLOCK, &children, NULL) < 0)
         return error_errno(err, "watch for children");
-    return lockdown_outer(err) < 0 ? error_result(err) : child_signals;
+    return lockdown_outer(builder->options->for_gvisor, err) < 0 ? error_result(err) : child_signals;
 }
 
 int builder_main(const struct builder_options *options)

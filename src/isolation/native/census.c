@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -57,9 +58,29 @@ static int open_processes(pid_t init)
     return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static struct census count(pid_t init, bool exact)
+/* Mapped or not: the guest's files in memory are there too. Zero unless this is the sentry. */
+static uint64_t sentry_file_kb(int process)
+{
+    enum { EARLY_DESCRIPTORS = 64, BLOCK_SIZE = 512 };
+    for (int fd = 0; fd < EARLY_DESCRIPTORS; fd++) {
+        char path[16];
+        char target[32] = "";
+        struct stat status;
+        (void)snprintf(path, sizeof path, "fd/%d", fd);
+        if (readlinkat(process, path, target, sizeof target - 1) > 0 &&
+            span_starts_with(span_of(target), "/memfd:runsc-memory") &&
+            fstatat(process, path, &status, 0) == 0)
+            return (uint64_t)status.st_blocks * BLOCK_SIZE / KIB;
+    }
+    return 0;
+}
+
+enum counting { COUNT_ROUGHLY, COUNT_EXACTLY, COUNT_GVISOR };
+
+static struct census count(pid_t init, enum counting counting)
 {
     struct census census = {0};
+    uint64_t file_kb = 0;
     DIR *processes = fdopendir(open_processes(init));
     for (struct dirent *entry; processes && (entry = readdir(processes));) {
         if (!isdigit((unsigned char)entry->d_name[0]))
@@ -67,11 +88,17 @@ static struct census count(pid_t init, bool exact)
         AUTO(fd_drop) int process = openat(dirfd(processes), entry->d_name, O_PATH | O_CLOEXEC);
         char text[4096];
         census.cpu_us += cpu_ticks(process) * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
-        census.memory_kb += memory_kb(process, exact);
+        struct span status = file_peek(process, "status", text, sizeof text);
+        if (counting == COUNT_GVISOR) {
+            census.memory_kb += text_field(status, "RssAnon:", 10);
+            file_kb = file_kb ?: sentry_file_kb(process);
+        } else {
+            census.memory_kb += memory_kb(process, counting == COUNT_EXACTLY);
+        }
         if (strcmp(entry->d_name, "1") != 0)
-            census.threads +=
-                text_field(file_peek(process, "status", text, sizeof text), "Threads:", 10);
+            census.threads += text_field(status, "Threads:", 10);
     }
+    census.memory_kb += file_kb;
     if (processes)
         (void)closedir(processes);
     return census;
@@ -79,8 +106,13 @@ static struct census count(pid_t init, bool exact)
 
 struct census census_take(pid_t init, uint64_t exact_above_kb)
 {
-    struct census census = count(init, false);
-    return census.memory_kb > exact_above_kb ? count(init, true) : census;
+    struct census census = count(init, COUNT_ROUGHLY);
+    return census.memory_kb > exact_above_kb ? count(init, COUNT_EXACTLY) : census;
+}
+
+struct census census_take_of_gvisor(pid_t init)
+{
+    return count(init, COUNT_GVISOR);
 }
 
 static int is_guest_process(const struct dirent *entry)

@@ -14,6 +14,8 @@ struct census {
 
 /* Memory shared with a template is apportioned exactly only above exact_above_kb: that is slow. */
 struct census census_take(pid_t init, uint64_t exact_above_kb);
+/* The same where the processes are gVisor's, which keeps all of its guest's memory in one file. */
+struct census census_take_of_gvisor(pid_t init);
 
 /*
  * All but init, by signal. Parents stop first and continue last, so that no shell sees its job

@@ -27,9 +27,10 @@ static void unblock_signals(void)
 }
 
 /* The kernel counts these per user, and sandboxes may share one. */
-static int cap_user_quotas(struct error *err)
+static int cap_user_quotas(bool for_gvisor, struct error *err)
 {
-    if (file_set(AT_FDCWD, "/proc/sys/user/max_user_namespaces", err, "0") < 0 ||
+    /* The sentry and the gofer may each have a user namespace. */
+    if (file_set(AT_FDCWD, "/proc/sys/user/max_user_namespaces", err, for_gvisor ? "2" : "0") < 0 ||
         file_set(AT_FDCWD, "/proc/sys/user/max_inotify_instances", err, "8") < 0 ||
         file_set(AT_FDCWD, "/proc/sys/user/max_inotify_watches", err, "1024") < 0)
         return error_result(err);
@@ -64,7 +65,7 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
         return error_errno(err, "create the sandbox's namespaces");
     if (read(plan->go_ahead, &go_ahead, 1) != 1)
         return error_set(err, EIO, "the sandbox's user namespace was not mapped");
-    if (cap_user_quotas(err) < 0 || network_raise_loopback(err) < 0 ||
+    if (cap_user_quotas(options->for_gvisor, err) < 0 || network_raise_loopback(err) < 0 ||
         lockdown_become_guest(&plan->confinement, err) < 0)
         return error_result(err);
     if (plan->confinement.as_root) {
@@ -75,9 +76,26 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
             return error_result(err);
         return plan->storage < 0 ? 0 : storage_await_limit(plan->storage, err);
     }
-    if (mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
+    if (!options->for_gvisor && mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
         return error_result(err);
     return mounts_add_kernel_views(err);
+}
+
+/* Returns only on failure. */
+static void start_gvisor(const struct builder_options *options,
+                         const struct confinement *confinement, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer words = {0};
+    buffer_add_entry(&words, GUEST_PROGRAMS "/" GVISOR_PROGRAM);
+    char **cursor = options->words;
+    for (const char *path; (path = builder_options_next(&cursor, OPTION_HOST_PATH));)
+        buffer_add_entry(&words, path);
+    if (lockdown_around_gvisor(confinement, err) < 0)
+        return;
+    char **arguments = buffer_entries(&words);
+    execve(arguments[0], arguments, (char *[]){NULL});
+    (void)error_errno(err, "start " GVISOR_PROGRAM);
+    free(arguments);
 }
 
 _Noreturn void become_sandbox(const struct builder_options *options,
@@ -97,6 +115,10 @@ _Noreturn void become_sandbox(const struct builder_options *options,
         goto failed;
     }
     stream = INIT_SERVER_FD;
+    if (options->for_gvisor) {
+        start_gvisor(options, &plan->confinement, &err);
+        goto failed;
+    }
     if (lockdown_finish(&plan->confinement, &err) < 0 ||
         lockdown_limit_open_files(&plan->confinement, &err) < 0)
         goto failed;

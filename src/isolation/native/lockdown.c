@@ -43,10 +43,12 @@ static int load_filter(const struct sock_filter *steps, size_t count, struct err
     return 0;
 }
 
-int lockdown_outer(struct error *err)
+int lockdown_outer(bool for_gvisor, struct error *err)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "set no_new_privs");
+    if (for_gvisor)
+        return load_filter(outer_filter_for_gvisor, COUNT(outer_filter_for_gvisor), err);
     return load_filter(outer_filter, COUNT(outer_filter), err);
 }
 
@@ -117,9 +119,9 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         /* Zero would still let the kernel pipe a dump to the host's crash reporter; one does not.
          */
         {.resource = RLIMIT_CORE, .value = 1},
-        /* Where the limit on a disk is only polled, at least no single file can jump it. */
+        /* Where the limit on a disk is only polled, at least no single file can jump it. gVisor's memory is one file, so its sentry applies this instead. */
         {.resource = RLIMIT_FSIZE,
-         .value = confinement->on_disk ? shape->disk_mb * MIB : RLIM_INFINITY},
+         .value = confinement->on_disk && !confinement->for_gvisor ? shape->disk_mb * MIB : RLIM_INFINITY},
         {.resource = RLIMIT_SIGPENDING, .value = 256},
         {.resource = RLIMIT_MEMLOCK, .value = 64 * KIB},
         {.resource = RLIMIT_MSGQUEUE, .value = 0},
@@ -166,13 +168,26 @@ int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err
 
 int lockdown_become_guest(const struct confinement *confinement, struct error *err)
 {
-    unsigned id = confinement->as_root ? 0 : GUEST_ID;
+    unsigned id = confinement->as_root || confinement->for_gvisor ? 0 : GUEST_ID;
     /* Raw calls: the C library's would signal threads that a fork has left behind. */
     if (syscall(SYS_setresgid, id, id, id) < 0 || syscall(SYS_setresuid, id, id, id) < 0)
         return error_errno(err, "become the sandbox's user");
     if (setsid() < 0)
         return error_errno(err, "start a session");
     return 0;
+}
+
+static int forgive_chown(const struct confinement *confinement, struct error *err)
+{
+    bool is_needed = confinement->as_root && confinement->single_uid;
+    return is_needed ? load_filter(single_uid_filter, COUNT(single_uid_filter), err) : 0;
+}
+
+int lockdown_around_gvisor(const struct confinement *confinement, struct error *err)
+{
+    if (apply_rlimits(confinement, err) < 0 || lockdown_limit_open_files(confinement, err) < 0)
+        return error_result(err);
+    return forgive_chown(confinement, err);
 }
 
 int lockdown_finish(const struct confinement *confinement, struct error *err)
@@ -186,10 +201,8 @@ int lockdown_confine(const struct confinement *confinement, struct error *err)
 {
     if ((confinement->landlock_abi > 0 && apply_landlock(confinement, err) < 0) ||
         apply_rlimits(confinement, err) < 0 ||
-        drop_capabilities(confinement->as_root ? ROOT_CAPABILITIES : 0, err) < 0)
-        return error_result(err);
-    if (confinement->as_root && confinement->single_uid &&
-        load_filter(single_uid_filter, COUNT(single_uid_filter), err) < 0)
+        drop_capabilities(confinement->as_root ? ROOT_CAPABILITIES : 0, err) < 0 ||
+        forgive_chown(confinement, err) < 0)
         return error_result(err);
     if (confinement->hard_limits)
         return load_filter(inner_filter, COUNT(inner_filter), err);

@@ -11,7 +11,7 @@
 #define GUEST_ID 1000
 
 /* For the builder: no_new_privs and the allow-list that all its descendants inherit. */
-int lockdown_outer(struct error *err);
+int lockdown_outer(bool for_gvisor, struct error *err);
 
 /*
  * Before a template's exec. Its packages run before any sandbox exists, so it keeps only the power
@@ -29,6 +29,8 @@ int lockdown_become_guest(const struct confinement *confinement, struct error *e
  * that a guest could have replaced, so it is safe in a sandbox that is already running.
  */
 int lockdown_confine(const struct confinement *confinement, struct error *err);
+/* Instead of that. runsc needs its capabilities to set up, and then confines its own processes. */
+int lockdown_around_gvisor(const struct confinement *confinement, struct error *err);
 /* Enters the workspace of a new sandbox, and then does the same. */
 int lockdown_finish(const struct confinement *confinement, struct error *err);
 /*

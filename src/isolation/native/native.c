@@ -152,6 +152,8 @@ static int realm_open(struct isolation *isolation, const struct realm_spec *spec
     add_repeated(&realm->options, OPTION_NODE_MODULES, spec->node_modules);
     if (spec->root_guests)
         add_option(&realm->options, OPTION_ROOT_GUESTS, "yes");
+    if (spec->for_gvisor)
+        add_option(&realm->options, OPTION_GVISOR, "yes");
     if (start_builder(realm, err) < 0) {
         realm_close(realm);
         return error_result(err);
@@ -166,6 +168,7 @@ static void write_keeper_command(const struct isolation_config *config, struct b
     buffer_printf(words, "%s/" BUILDER_PROGRAM "%c" ROLE_KEEPER "%c", config->programs, 0, 0);
     add_option(words, OPTION_PROGRAMS, config->programs);
     add_option(words, OPTION_DATA_DIR, config->data_dir ?: "");
+    add_option(words, OPTION_SETUP_DIR, config->setup_dir ?: "");
     add_option(words, OPTION_USER, account ? account->pw_name : "");
     buffer_printf(words, OPTION_CGROUPS "%c%u%c", 0, config->cgroups, 0);
     buffer_printf(words, OPTION_CPU_PERCENT "%c%.0f%c", 0, config->cpus * 100, 0);

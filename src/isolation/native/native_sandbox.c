@@ -92,6 +92,11 @@ int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
     return 0;
 }
 
+void native_sandbox_forget_cpu(struct sandbox *sandbox)
+{
+    (void)send_about(sandbox, (struct order){.type = ORDER_FORGET_CPU});
+}
+
 void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context)
 {
     struct question *place = &sandbox->questions[0];

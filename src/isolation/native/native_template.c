@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "guest/protocol.h"
 #include "isolation/native/native.h"
 
 #define MAX_MODULE_LIST (64 * KIB)
@@ -65,27 +66,13 @@ static void on_modules(UNUSED evutil_socket_t fd, UNUSED short what, void *conte
         template->events.ready(template->events.context, span_trim(list));
 }
 
-/* Python's error is its last line; Node's is followed by a stack. */
-static char *reason_in(struct span output)
-{
-    struct span reason = span_of("it exited without a word");
-    bool names_error = false;
-    for (struct span line; span_split(&output, '\n', &line);) {
-        bool is_error = span_contains(line, "Error: ");
-        if (span_trim(line).size > 0 && (is_error || !names_error))
-            reason = line;
-        names_error |= is_error;
-    }
-    return span_copy(reason);
-}
-
 static void on_output(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct template *template = context;
     if (read_more(&template->output, MAX_OUTPUT_KEPT))
         return;
     stop_reading(&template->modules);
-    AUTO(string_drop) char *reason = reason_in(buffer_span(&template->output.text));
+    AUTO(string_drop) char *reason = span_copy(interpreter_last_words(buffer_span(&template->output.text)));
     template->events.stopped(template->events.context, reason);
 }
 

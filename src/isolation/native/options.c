@@ -31,6 +31,7 @@ struct builder_options builder_options_read(char **words)
         .programs = builder_options_first(words, OPTION_PROGRAMS),
         .data_dir = builder_options_first(words, OPTION_DATA_DIR),
         .user = builder_options_first(words, OPTION_USER),
+        .for_gvisor = *builder_options_first(words, OPTION_GVISOR),
         .cgroups =
             (enum cgroup_policy)strtoul(builder_options_first(words, OPTION_CGROUPS), NULL, 10),
         .cpu_percent =

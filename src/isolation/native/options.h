@@ -10,6 +10,7 @@ struct builder_options {
     const char *user;     /* the operator's name, for /etc/subuid */
     enum cgroup_policy cgroups;
     unsigned cpu_percent;
+    bool for_gvisor;
 };
 
 struct builder_options builder_options_read(char **words);

@@ -21,6 +21,9 @@
 
 #define BUILDER_PROGRAM "hutch-builder"
 #define INIT_PROGRAM "hutch-init"
+#define GVISOR_PROGRAM "hutch-gvisor"
+/* Holds runsc: in the set-up folder, and in GUEST_PROGRAMS of a realm for gVisor. */
+#define GVISOR_FOLDER "gvisor"
 
 /* The keeper and the builder each find their socket here; the builder's cgroups follow it. */
 #define CONTROL_FD 3
@@ -37,6 +40,7 @@ enum order_type {
     ORDER_PAUSE,
     ORDER_RESUME,
     ORDER_MEASURE,
+    ORDER_FORGET_CPU,
     ORDER_DESTROY,
     ORDER_OPEN_SOCKET,
     ORDER_FORK,           /* carries the socket for its report, and the door's name follows */
@@ -86,6 +90,7 @@ struct confinement {
     bool hard_limits; /* cgroups are in force */
     bool as_root;
     bool on_disk;
+    bool for_gvisor;
     bool single_uid; /* so that a root guest has nobody to give a file to */
     int landlock_abi;
 };
@@ -102,6 +107,7 @@ struct fork_order {
 /* The keeper's command line. It passes them on to each builder, before the realm's. */
 #define OPTION_PROGRAMS "--programs"
 #define OPTION_DATA_DIR "--data-dir"
+#define OPTION_SETUP_DIR "--setup-dir"
 #define OPTION_GRANT "--grant"
 #define OPTION_CA_FILE "--ca-file"
 #define OPTION_MOUNTABLE "--mountable"
@@ -116,6 +122,7 @@ struct fork_order {
 #define OPTION_WRITABLE_FOLDER "--writable-folder"
 #define OPTION_NODE_MODULES "--node-modules"
 #define OPTION_ROOT_GUESTS "--root-guests"
+#define OPTION_GVISOR "--gvisor"
 
 /* A sandbox's storage, with OPTION_LAYER. */
 #define OPTION_DISK "--disk"

@@ -281,6 +281,21 @@ static int plan_image(const struct builder_options *options, bool single_uid,
     return 0;
 }
 
+static int plan_gvisor(const struct builder_options *options, struct root_plan *plan,
+                       struct error *err)
+{
+    const char *setup_dir = builder_options_first(options->words, OPTION_SETUP_DIR);
+    AUTO(string_drop) char *source = string_format("%s/" GVISOR_FOLDER, setup_dir);
+    if (!*setup_dir)
+        return error_set(err, ENOENT, "there is no set-up folder");
+    int tree = mount_copy(source, MOUNT_READ_ONLY);
+    if (tree < 0)
+        return error_errno(err, "run `hutch setup gvisor`, as %s cannot be opened", source);
+    add_step(plan, (struct root_step){
+                       .kind = STEP_MOUNT, .path = GUEST_PROGRAMS "/" GVISOR_FOLDER, .tree = tree});
+    return 0;
+}
+
 int root_plan_realm(const struct builder_options *options, bool single_uid, struct root_plan *plan,
                     struct error *err)
 {
@@ -293,6 +308,7 @@ int root_plan_realm(const struct builder_options *options, bool single_uid, stru
             return error_result(err);
     bool is_image = *builder_options_first(options->words, OPTION_LAYER);
     if ((is_image ? plan_image(options, single_uid, plan, err) : plan_system(plan, err)) < 0 ||
+        (options->for_gvisor && plan_gvisor(options, plan, err) < 0) ||
         plan_host_paths(options, plan, err) < 0 ||
         plan_folders(options, OPTION_FOLDER, MOUNT_READ_ONLY, plan, err) < 0)
         return error_result(err);

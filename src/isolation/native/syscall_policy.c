@@ -13,6 +13,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,9 +79,12 @@ static const char joining_calls[] = "setns";
 /* These hold memory that no process's size shows, so they are allowed only under a cgroup. */
 static const char hidden_memory_calls[] = "memfd_create shmget shmat shmctl shmdt";
 
+/* What gVisor needs besides, in a realm whose guests make no system call of the host's. */
+static const char gvisor_calls[] = "chroot mincore process_vm_readv process_vm_writev ptrace tee";
+
 /* Refused like the rest, but with the errno that programs expect without privilege. */
 static const char privileged_calls[] =
-    "acct chroot clock_settime reboot setdomainname settimeofday swapoff swapon";
+    "acct clock_settime reboot setdomainname settimeofday swapoff swapon";
 
 /* CLONE_PARENT would give the template a child that it never reaps, so the sandbox could not die.
  */
@@ -185,7 +189,7 @@ static scmp_filter_ctx new_filter(uint32_t default_action, uint32_t architecture
     return filter;
 }
 
-static scmp_filter_ctx outer_filter(uint32_t architecture)
+static scmp_filter_ctx outer_filter(uint32_t architecture, bool for_gvisor)
 {
     scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(ENOSYS), architecture);
     require(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "ask for a binary search");
@@ -194,6 +198,10 @@ static scmp_filter_ctx outer_filter(uint32_t architecture)
     add_calls(filter, SCMP_ACT_ALLOW, joining_calls);
     add_calls(filter, SCMP_ACT_ALLOW, hidden_memory_calls);
     add_calls(filter, SCMP_ACT_ERRNO(EPERM), privileged_calls);
+    if (for_gvisor)
+        add_calls(filter, SCMP_ACT_ALLOW, gvisor_calls);
+    else
+        add_calls(filter, SCMP_ACT_ERRNO(EPERM), "chroot");
     add_sockets(filter);
     return filter;
 }
@@ -270,7 +278,8 @@ int main(int count, char **arguments)
     require(architecture == SCMP_ARCH_X86_64 || architecture == SCMP_ARCH_AARCH64 ? 0 : -1,
             "name the architecture, x86_64 or aarch64");
     printf("/* Generated from syscall_policy.c. */\n#include <linux/filter.h>\n");
-    print_filter("outer_filter", outer_filter(architecture));
+    print_filter("outer_filter", outer_filter(architecture, false));
+    print_filter("outer_filter_for_gvisor", outer_filter(architecture, true));
     print_filter("template_filter", template_filter(architecture));
     print_filter("inner_filter", inner_filter(architecture, NULL));
     print_filter("inner_filter_for_soft_limits", inner_filter(architecture, hidden_memory_calls));
