@@ -78,7 +78,7 @@ int fd_arrange(const int *from, const int *to, size_t count)
             return -1;
         gap = fd + 1;
     }
-    return fd_close_range(gap, UINT_MAX);
+    return fd_close_range(gap, INT_MAX); /* older gVisor refuses a higher number */
 }
 
 static int open_resolving(int folder, const char *path, int flags, uint64_t resolve)

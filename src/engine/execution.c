@@ -84,7 +84,8 @@ static void end(struct execution *execution, enum ending ending)
         transcript->result.refused_hosts = gateway_take_refused(execution->gateway);
     gateway_drop(&execution->gateway);
     if (ending == ENDING_EXITED && transcript->end.exit_code == 0 &&
-        transcript->result.usage.wall_ms < WATCH_INTERVAL_MS && !guest_was_booted(execution->guest)) {
+        transcript->result.usage.wall_ms < WATCH_INTERVAL_MS &&
+        !guest_was_booted(execution->guest)) {
         conclude(execution);
         return;
     }

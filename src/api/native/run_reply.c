@@ -98,7 +98,10 @@ void run_result_to_json(struct buffer *out, const struct run_result *result)
                   "kb\":%" PRIu64,
                   result->usage.wall_ms, result->usage.queue_ms, result->usage.cpu_ms,
                   result->usage.peak_memory_kb);
-    json_write_text_member(out, "start", result->usage.stood_by ? "standby" : result->usage.template ? "fork" : "exec");
+    json_write_text_member(out, "start",
+                           result->usage.stood_by   ? "standby"
+                           : result->usage.template ? "fork"
+                                                    : "exec");
     json_write_text_member(out, "template", result->usage.template);
     json_write_text_member(out, "isolation", result->usage.isolation);
     json_write_text_member(out, "enforcement", result->usage.enforcement);

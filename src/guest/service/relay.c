@@ -1,6 +1,7 @@
 #include "guest/service/relay.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -189,6 +190,17 @@ pid_t relay_foreground_group(const struct child *child)
     return group > 0 ? group : child->pid;
 }
 
+static void resize(const struct child *child, struct winsize size)
+{
+    int terminal = terminal_of(child);
+    /* gVisor neither names the foreground group to the master's side, nor tells it of the change.
+     */
+    if (ioctl(terminal, TIOCSWINSZ, &size) == 0 && tcgetpgrp(terminal) < 0 && child->pid > 0) {
+        AUTO(family_drop) struct family family = {0};
+        family_signal(&family, child->pid, SIGWINCH, true);
+    }
+}
+
 static void end_input(struct child *child, struct relay_stream *input)
 {
     struct termios modes;
@@ -214,8 +226,7 @@ void relay_obey(struct child *child, const struct message *message)
             relay->credit += credit;
     } else if (message->type == MESSAGE_RESIZE) {
         if (message_read_body(message, &size, sizeof size))
-            (void)ioctl(terminal_of(child), TIOCSWINSZ,
-                        &(struct winsize){.ws_row = size.rows, .ws_col = size.columns});
+            resize(child, (struct winsize){.ws_row = size.rows, .ws_col = size.columns});
     } else if (message->type == MESSAGE_FLUSH) {
         relay->flushes++;
         if (!child->exited)

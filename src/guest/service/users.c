@@ -145,15 +145,21 @@ int user_become(const struct user *user, struct error *err)
     return 0;
 }
 
+/* gVisor lacks the ids that are for files alone, so there the effective ones serve. */
+static bool use_ids_for_files(uid_t uid, gid_t gid)
+{
+    if (setfsgid(gid) == -1)
+        return seteuid(getuid()) == 0 && setegid(gid) == 0 && seteuid(uid) == 0;
+    (void)setfsuid(uid);
+    /* Neither call reports failure, but each returns the id that it found. */
+    return (gid_t)setfsgid(gid) == gid && (uid_t)setfsuid(uid) == uid;
+}
+
 int user_act_as(const struct user *user, struct error *err)
 {
     if (!user->is_other)
         return 0;
-    (void)setfsgid(user->gid);
-    (void)setfsuid(user->uid);
-    /* Neither call reports failure, but each returns the id that it found. */
-    if (setgroups(user->group_count, user->groups) == 0 &&
-        (gid_t)setfsgid(user->gid) == user->gid && (uid_t)setfsuid(user->uid) == user->uid)
+    if (setgroups(user->group_count, user->groups) == 0 && use_ids_for_files(user->uid, user->gid))
         return 0;
     user_stop_acting(user);
     return refuse_user(user, err);
@@ -163,7 +169,6 @@ void user_stop_acting(const struct user *user)
 {
     if (!user->is_other)
         return;
-    (void)setfsuid(geteuid());
-    (void)setfsgid(getegid());
+    (void)use_ids_for_files(getuid(), getgid());
     (void)setgroups(0, NULL);
 }

@@ -40,9 +40,8 @@ static void write_process(struct buffer *out, const struct bundle *bundle)
                   id, id, kept, kept, kept);
     json_write_entries_member(out, "args", buffer_span(&command));
     /* Without a HOME, runsc would parse the guest's /etc/passwd for one. */
-    json_write_entries_member(out, "env",
-                              bundle->variables.size > 0 ? bundle->variables
-                                                         : (struct span){"HOME=/", 7});
+    json_write_entries_member(
+        out, "env", bundle->variables.size > 0 ? bundle->variables : (struct span){"HOME=/", 7});
     buffer_add_text(out, ",\"rlimits\":[");
     write_rlimit(out, "NPROC", briefing->shape.processes + 1ULL);
     write_rlimit(out, "NOFILE", briefing->shape.open_files);
@@ -98,9 +97,8 @@ static void write_root_guests_mounts(struct buffer *out, const struct briefing *
 /* The host's kernel keeps read-only what should be. runsc cannot remount those locked mounts. */
 void bundle_write(struct buffer *out, const struct bundle *bundle)
 {
-    buffer_add_text(out,
-                  "{\"ociVersion\":\"1.0.2\",\"hostname\":\"sandbox\",\"linux\":{},"
-                  "\"root\":{\"path\":\"" GUEST_ROOT "\",\"readonly\":false},\"process\":");
+    buffer_add_text(out, "{\"ociVersion\":\"1.0.2\",\"hostname\":\"sandbox\",\"linux\":{},"
+                         "\"root\":{\"path\":\"" GUEST_ROOT "\",\"readonly\":false},\"process\":");
     write_process(out, bundle);
     buffer_add_text(
         out, ",\"mounts\":[{\"destination\":\"/proc\",\"type\":\"proc\",\"source\":\"proc\"}");

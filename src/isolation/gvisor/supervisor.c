@@ -114,9 +114,13 @@ static int explain_failure(int status, struct error *err)
     struct span first = file_peek(AT_FDCWD, LOG_FILE, text, sizeof text);
     const char *end = strstr(first.data, "Z\"}");
     first.size = end ? (size_t)(end + 3 - first.data) : 0;
-    AUTO(string_drop) char *cause = json_check(first, &first, &(struct json_fault){0}) ? json_copy_string(json_get(first, "msg")) : NULL;
+    AUTO(string_drop)
+    char *cause = json_check(first, &first, &(struct json_fault){0})
+                      ? json_copy_string(json_get(first, "msg"))
+                      : NULL;
     return error_set(err, EIO, "runsc ended with code %d: %s",
-                     WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), cause ?: text);
+                     WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
+                     cause ?: text);
 }
 
 static int boot(const struct briefing *briefing, struct error *err)

@@ -75,7 +75,7 @@ static struct confinement confinement_of(const struct builder *builder, const st
                                 .hard_limits = builder->brief.cgroups.version > 0,
                                 .as_root = slot->as_root,
                                 .on_disk = slot->on_disk,
-.for_gvisor = builder->options->for_gvisor,
+                                .for_gvisor = builder->options->for_gvisor,
                                 .single_uid = builder->brief.root_ids.count == 1,
                                 .landlock_abi = builder->brief.traits.landlock_abi};
 }
@@ -142,7 +142,9 @@ static void build(struct builder *builder, const struct delivery *delivery)
 static void take_census(struct slot *slot, bool for_cpu_only, bool of_gvisor)
 {
     uint64_t limit_kb = (uint64_t)slot->shape.memory_mb * KIB;
-    struct census census = of_gvisor ? census_take_of_gvisor(slot->init) : census_take(slot->init, for_cpu_only ? UINT64_MAX : limit_kb);
+    struct census census = of_gvisor
+                               ? census_take_of_gvisor(slot->init)
+                               : census_take(slot->init, for_cpu_only ? UINT64_MAX : limit_kb);
     struct sandbox_usage *usage = &slot->usage;
     if (census.cpu_us > usage->cpu_us)
         usage->cpu_us = census.cpu_us;
@@ -366,7 +368,8 @@ static int settle_in(struct builder *builder, struct error *err)
     int child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (child_signals < 0 || sigprocmask(SIG_BLOCK, &children, NULL) < 0)
         return error_errno(err, "watch for children");
-    return lockdown_outer(builder->options->for_gvisor, err) < 0 ? error_result(err) : child_signals;
+    return lockdown_outer(builder->options->for_gvisor, err) < 0 ? error_result(err)
+                                                                 : child_signals;
 }
 
 int builder_main(const struct builder_options *options)

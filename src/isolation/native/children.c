@@ -76,9 +76,10 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
             return error_result(err);
         return plan->storage < 0 ? 0 : storage_await_limit(plan->storage, err);
     }
-    if (!options->for_gvisor && mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
+    if (!options->for_gvisor &&
+        mounts_add_scratch(options, plan->confinement.shape.disk_mb, err) < 0)
         return error_result(err);
-    return mounts_add_kernel_views(err);
+    return mounts_add_kernel_views(options, err);
 }
 
 /* Returns only on failure. */

@@ -42,9 +42,9 @@ struct keeper {
 
 static bool is_realm_option(struct span word)
 {
-    static const char *const options[] = {OPTION_LAYER,        OPTION_HOST_PATH,
-                                          OPTION_FOLDER,       OPTION_WRITABLE_FOLDER,
-                                          OPTION_NODE_MODULES, OPTION_ROOT_GUESTS, OPTION_GVISOR};
+    static const char *const options[] = {
+        OPTION_LAYER,        OPTION_HOST_PATH,   OPTION_FOLDER, OPTION_WRITABLE_FOLDER,
+        OPTION_NODE_MODULES, OPTION_ROOT_GUESTS, OPTION_GVISOR};
     for (size_t i = 0; i < COUNT(options); i++)
         if (span_is(word, options[i]))
             return true;

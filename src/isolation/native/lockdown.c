@@ -119,9 +119,11 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         /* Zero would still let the kernel pipe a dump to the host's crash reporter; one does not.
          */
         {.resource = RLIMIT_CORE, .value = 1},
-        /* Where the limit on a disk is only polled, at least no single file can jump it. gVisor's memory is one file, so its sentry applies this instead. */
+        /* Where the limit on a disk is only polled, at least no single file can jump it. gVisor's
+           memory is one file, so its sentry applies this instead. */
         {.resource = RLIMIT_FSIZE,
-         .value = confinement->on_disk && !confinement->for_gvisor ? shape->disk_mb * MIB : RLIM_INFINITY},
+         .value = confinement->on_disk && !confinement->for_gvisor ? shape->disk_mb * MIB
+                                                                   : RLIM_INFINITY},
         {.resource = RLIMIT_SIGPENDING, .value = 256},
         {.resource = RLIMIT_MEMLOCK, .value = 64 * KIB},
         {.resource = RLIMIT_MSGQUEUE, .value = 0},

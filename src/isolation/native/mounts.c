@@ -142,11 +142,16 @@ int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, 
     return mount_scratch_beneath(options->words, size_mb, err);
 }
 
-int mounts_add_kernel_views(struct error *err)
+int mounts_add_kernel_views(const struct builder_options *options, struct error *err)
 {
     /* Readable by anyone, but about the host: its boot line, keys, devices and layout. */
     static const char *const masked[] = {"/proc/cmdline", "/proc/keys", "/proc/interrupts",
                                          "/proc/kallsyms"};
+    /* No guest sees this one. The kernel lets runsc mount more only while a whole one is there. */
+    if (options->for_gvisor)
+        return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0
+                   ? error_errno(err, "mount /proc")
+                   : 0;
     if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
               "newinstance,ptmxmode=0666,max=16") < 0)
         return error_errno(err, "mount /dev/pts");

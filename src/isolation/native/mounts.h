@@ -20,4 +20,4 @@ int mount_limited_memory(const char *path, unsigned size_mb, struct error *err);
 /* /workspace, /tmp and /dev/shm, on one tmpfs so that they share one size limit. */
 int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, struct error *err);
 /* The sandbox's own /proc and /dev/pts. */
-int mounts_add_kernel_views(struct error *err);
+int mounts_add_kernel_views(const struct builder_options *options, struct error *err);

@@ -72,7 +72,8 @@ static void on_output(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
     if (read_more(&template->output, MAX_OUTPUT_KEPT))
         return;
     stop_reading(&template->modules);
-    AUTO(string_drop) char *reason = span_copy(interpreter_last_words(buffer_span(&template->output.text)));
+    AUTO(string_drop)
+    char *reason = span_copy(interpreter_last_words(buffer_span(&template->output.text)));
     template->events.stopped(template->events.context, reason);
 }
 

@@ -191,7 +191,7 @@ int overlay_enter(const struct builder_options *options, struct overlay_plan pla
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0)
         return error_errno(err, "pivot into the sandbox's root");
     /* The kernel mounts a new /proc only while the old one is still there. */
-    if (mounts_add_kernel_views(err) < 0)
+    if (mounts_add_kernel_views(options, err) < 0)
         return error_result(err);
     if (umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return error_errno(err, "leave the old root");

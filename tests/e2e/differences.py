@@ -1,0 +1,163 @@
+"""Every way in which the isolations are known to differ.
+
+Each row's probe says what it finds, in the words of that isolation's cell. Run this file to write
+the table into docs/isolation.md.
+"""
+
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness import REPOSITORY, wait_until
+from isolations import ISOLATIONS
+from notebooks import Notebook
+from sandboxes import Sandbox
+
+DOCUMENT = REPOSITORY / "docs/isolation.md"
+TABLE_IN_DOCUMENT = re.compile(r"(?<=\n## Differences\n)(.*?\n\n)(?:\|[^\n]*\n)+", re.DOTALL)
+# The cell of an isolation that lacks the ability which the row needs.
+NOT_APPLICABLE = "-"
+
+
+@dataclass(frozen=True)
+class Difference:
+    subject: str
+    probe: Callable
+    cells: dict
+    needs: str | None
+
+    def observe(self, server):
+        return self.probe(server) if self.needs in (None, *server.abilities) else NOT_APPLICABLE
+
+
+TABLE = []
+
+
+def row(subject, needs=None, **cells):
+    return lambda probe: TABLE.append(Difference(subject, probe, cells, needs))
+
+
+def run(server, code, **fields):
+    return server.run(textwrap.dedent(code), **fields)
+
+
+def ability_row(subject, ability, **cells):
+    row(subject, **cells)(lambda server: "Yes" if ability in server.abilities else "No")
+
+
+ability_row("JavaScript", "javascript", native="Yes", gvisor="Yes")
+ability_row("bash and other programs", "programs", native="Yes", gvisor="Yes")
+ability_row("Images", "images", native="Yes", gvisor="Yes")
+ability_row("Long-lived sandboxes", "sandboxes", native="Yes", gvisor="Yes")
+ability_row("Network, under the policy", "network", native="Yes", gvisor="Yes")
+
+
+@row("The guest's system calls go to", native="The host's kernel", gvisor="gVisor's kernel")
+def kernel(server):
+    code = """
+        import os, sys
+        def main():
+            return sys.platform, sys.platform == "linux" and open("/proc/version").read()
+    """
+    platform, version = server.call(code)
+    if platform != "linux":
+        return platform.upper()
+    with open("/proc/version") as own:
+        return "The host's kernel" if version == own.read() else "gVisor's kernel"
+
+
+@row("`usage.start` of a Python run", native="`fork`", gvisor="`standby`")
+def start(server):
+    return f"`{server.run('pass')['usage']['start']}`"
+
+
+@row("Runs share an address layout and hash seed", native="Yes", gvisor="No")
+def hash_seed(server):
+    first, second = (server.call("def main(): return hash('word')") for _ in range(2))
+    return "Yes" if first == second else "No"
+
+
+@row(
+    "`disk_mb` covers /workspace and /tmp",
+    native="Together",
+    gvisor="Each, within `memory_mb`",
+)
+def disk(server):
+    code = """
+        for path in "/workspace/a", "/tmp/a":
+            with open(path, "wb") as file:
+                file.write(bytes(1500_000))
+    """
+    reply = run(server, code, limits={"disk_mb": 2})
+    if reply["status"] == "ok":
+        return "Each, within `memory_mb`"
+    return {"disk_limit": "Together"}[reply["error"]["type"]]
+
+
+@row(
+    "`error.type` after a fork beyond `processes`",
+    needs="programs",
+    native="`process_limit`",
+    gvisor="`BlockingIOError`",
+)
+def process_limit(server):
+    code = "import subprocess; [subprocess.Popen(['sleep', '60']) for _ in range(8)]"
+    return f"`{run(server, code, limits={'processes': 3})['error']['type']}`"
+
+
+@row(
+    "`refused_hosts` of a run whose network is off",
+    needs="network",
+    native="Lists them",
+    gvisor="Empty",
+)
+def refused_hosts(server):
+    reply = run(server, "import socket; socket.getaddrinfo('api.test', 80)", network="off")
+    assert reply["status"] == "error", reply
+    return "Lists them" if reply["refused_hosts"] else "Empty"
+
+
+@row("`kill -9 1` in a run", needs="programs", native="Ignored", gvisor="Ends the run")
+def killing_init(server):
+    reply = server.run("kill -9 1; sleep 0.2; echo alive", "bash")
+    return "Ignored" if reply["stdout"] == "alive\n" else "Ends the run"
+
+
+@row("A context starts by", needs="sandboxes", native="`fork`", gvisor="`exec`")
+def context_start(server):
+    with Notebook(server) as notebook:
+        return f"`{notebook.context().ok('1')['usage']['start']}`"
+
+
+@row(
+    "A long-lived sandbox that exceeds `memory_mb` loses",
+    needs="sandboxes",
+    native="The largest process",
+    gvisor="Every process; files stay",
+)
+def out_of_memory(server):
+    with Sandbox(server, limits={"memory_mb": 32}) as sandbox:
+        sandbox.write("kept", b"text")
+        sandbox.start("exec sleep 600")
+        sandbox.post("/exec", {"command": ["python3", "-c", "b'x' * (300 << 20)"]})
+        wait_until(lambda: sandbox.post("/exec", {"command": ["true"]}).status == 200, "it answers")
+        assert sandbox.read("kept") == b"text"
+        return "The largest process" if sandbox.count("sleep") else "Every process; files stay"
+
+
+def render():
+    lines = [["", *(f"`{name}`" for name in ISOLATIONS)]]
+    lines += [[each.subject, *(each.cells[name] for name in ISOLATIONS)] for each in TABLE]
+    head, *rows = (f"| {' | '.join(line)} |\n" for line in lines)
+    return "".join([head, "|---" * len(lines[0]), "|\n", *rows])
+
+
+def updated_document():
+    text, count = TABLE_IN_DOCUMENT.subn(lambda found: found[1] + render(), DOCUMENT.read_text(), 1)
+    assert count == 1
+    return text
+
+
+if __name__ == "__main__":
+    DOCUMENT.write_text(updated_document())
