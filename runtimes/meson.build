@@ -1,6 +1,8 @@
 runtime_files = files(
   'bash/bash',
+  'bash/hutch_profile.sh',
   'bash/hutch_session.sh',
+  'bash/hutch_sudo.sh',
   'node/hutch_cell.js',
   'node/hutch_channel.js',
   'node/hutch_context.js',

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/e2b/common.h"
 #include "api/native/native_api.h"
 #include "base/fd.h"
 #include "base/memory.h"
@@ -140,6 +141,8 @@ static void refuse(struct http_request *request, unsigned status, const char *co
         native_refuse(request, refusal);
     else if (path_is_within(http_path(request), ROCK_PREFIX))
         rock_refuse(request, refusal);
+    else if (http_header(request, E2B_KEY_HEADER).data)
+        e2b_refuse(request, refusal);
     else
         ragflow_refuse(request, refusal);
 }

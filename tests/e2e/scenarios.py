@@ -16,13 +16,18 @@ def scenarios_of(module):
     return [name.removeprefix("check_") for name in names if name.startswith("check_")]
 
 
-@contextlib.contextmanager
 def playing(client, module, home, variables):
     """Yields a function that plays one scenario. The client gets no variables but these."""
     python = REPOSITORY / ".tools/clients" / client / "bin/python"
-    assert python.exists(), "run `scripts/setup.sh dialects`"
+    return driving([python, FOLDER / "driver.py", module], home, variables)
+
+
+@contextlib.contextmanager
+def driving(command, home, variables):
+    """The same for any program that answers as driver.py does."""
+    assert command[0].exists(), f"{command[0]} is missing: `make test` installs it"
     with subprocess.Popen(
-        [python, FOLDER / "driver.py", module],
+        command,
         env={"HOME": str(home), "TMPDIR": str(home), **variables},
         cwd=home,
         stdin=subprocess.PIPE,

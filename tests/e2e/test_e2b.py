@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 import pytest
 
 from harness import Response, b64, wait_until
+from images import Image, file, shell_layer, tar
 from sandboxes import Sandbox
 
 START = "/process.Process/Start"
@@ -96,6 +97,13 @@ class Box:
         with self.open("POST", path, body, FRAMED) as response:
             assert response.status == 200
             return list(frames(response))
+
+    def output(self, script):
+        """What a login shell prints, which is how the SDKs run a command."""
+        start = frame({"process": {"cmd": "/bin/bash", "args": ["-l", "-c", script]}})
+        events = [message.get("event", {}) for _, message in self.stream(START, start)]
+        pieces = [piece for event in events for piece in event.get("data", {}).values()]
+        return b"".join(map(base64.b64decode, pieces)).decode()
 
     def signed(self, path, operation, expiry=None, **changed):
         terms = [path, operation, "", self.token, *([str(expiry)] if expiry else [])]
@@ -283,6 +291,27 @@ def test_the_operators_network_wins_and_a_template_is_an_environment(server):
     assert (detail["allowInternetAccess"], detail["network"]["denyOut"]) == (False, ["0.0.0.0/0"])
 
 
+def test_an_image_can_replace_a_stock_template_and_keeps_its_path(operator, start_server):
+    profile = 'PATH=/bin; for script in /etc/profile.d/*.sh; do . "$script"; done'
+    extras = tar(
+        file("etc/profile", profile),
+        file("opt/own/tool", "#!/bin/bash\necho found", 0o755),
+    )
+    operator.create("base", Image(shell_layer(), extras, env=["PATH=/opt/own:/bin"]).archive())
+    with Box(start_server(account=operator, warm=False)) as made:
+        assert made.output("tool; pwd") == "found\n/home/user\n"
+
+
+def test_the_default_user_has_a_home_and_sudo_whoever_runs_the_server(each_server):
+    with Box(each_server) as made:
+        written = made.request("POST", "/files?path=~/a", b"x", {**BYTES, "X-Metadata-K": "v"})
+        assert [(each["path"], each["metadata"]) for each in written.json] == [
+            ("/home/user/a", {"k": "v"})
+        ]
+        assert made.output("sudo -E A=b sh -c 'cat ~/a; echo $A'") == "xb\n"
+        assert "does not take -u" in made.output("sudo -u nobody id")
+
+
 def test_the_list_leaves_out_sandboxes_of_other_apis(server, box):
     with Sandbox(server) as native:
         listed = [each["sandboxID"] for each in control(server, "GET", "/v2/sandboxes").json]
@@ -314,6 +343,7 @@ def test_each_protocol_has_its_own_error_form(box):
     assert box.request("POST", STAT, b"\n\1a", protobuf).json["code"] == "unimplemented"
     assert box.request("POST", "/filesystem.Filesystem/Remove", {}).status == 400
     assert box.request("GET", "/files?path=/").json["code"] == 400
+    assert control(box.server, "GET", "/no-such-route").json["code"] == 404
     both = box.request("POST", "/execute", {"code": "", "language": "js", "context_id": "python"})
     assert (both.status, both.headers.get_content_type()) == (400, "text/plain")
 

@@ -21,7 +21,7 @@ static bool turn_away(struct http_request *request, refuser *refuse, const char 
 
 bool e2b_admit_key(struct api *api, struct http_request *request)
 {
-    struct span key = http_header(request, "X-API-KEY");
+    struct span key = http_header(request, E2B_KEY_HEADER);
     return api_accepts_key(api, key.data ? key : api_bearer(request)) ||
            turn_away(request, e2b_refuse,
                      "the API key is missing or wrong; set E2B_API_KEY to the server's "
@@ -73,7 +73,7 @@ static struct box *find_named(struct api *api, struct http_request *request, ref
     }
     struct box *box = e2b_find_target(api, request);
     if (!box)
-        e2b_refuse_gone(request, "it was killed, or reached its timeout");
+        e2b_refuse_gone(request, E2B_ENDED);
     return box;
 }
 

@@ -43,7 +43,7 @@ static struct e2b_call *open_call(struct api *api, struct http_request *request,
                                   const struct e2b_service *service, enum e2b_protocol protocol)
 {
     struct box *box = e2b_find_target(api, request);
-    struct error err = {ESHUTDOWN, "it was killed, or reached its timeout"};
+    struct error err = {ESHUTDOWN, E2B_ENDED};
     struct e2b_call *call =
         box ? box_call_enter(api, request, box, service->record_size, release, &err) : NULL;
     if (!call) {

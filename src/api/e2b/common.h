@@ -6,7 +6,10 @@
 #include "engine/box.h"
 
 #define E2B_HOME "/home/user"
+#define E2B_KEY_HEADER "X-API-KEY"
 #define E2B_SANDBOX_HEADER "E2b-Sandbox-Id"
+/* Why a sandbox is gone. */
+#define E2B_ENDED "it was killed, or reached its timeout"
 
 /* Its code is the Connect protocol's. ENOTSUP stands for what Hutch cannot do. */
 struct refusal e2b_refusal(const struct error *err);

@@ -137,7 +137,7 @@ static bool has_lost_sandbox(struct e2b_call *call)
 {
     bool lost = !call->base.visit.box;
     if (lost)
-        e2b_call_fail(call, &(struct error){ESHUTDOWN, "it has just ended"});
+        e2b_call_fail(call, &(struct error){ESHUTDOWN, E2B_ENDED});
     return lost;
 }
 

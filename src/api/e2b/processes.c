@@ -158,7 +158,7 @@ static int find(const struct process_call *self, struct fields *message, struct 
     if (e2b_fields_check(&selector, err) < 0)
         return error_result(err);
     if (!box)
-        return error_set(err, ESHUTDOWN, "it has just ended");
+        return error_set(err, ESHUTDOWN, E2B_ENDED);
     for (*out = NULL; (*out = commands_next(box_commands(box), *out));) {
         const struct command_info *info = command_info_of(*out);
         if (!info->ended && (tag ? info->tag && strcmp(info->tag, tag) == 0 : info->pid == pid))
@@ -376,7 +376,7 @@ static void get_health(struct api *api, struct http_request *request)
     if (box && box_facts_of(box).wanted == BOX_RUNNING)
         e2b_reply_no_content(request);
     else
-        e2b_refuse_gone(request, box ? "it is paused" : "it was killed, or reached its timeout");
+        e2b_refuse_gone(request, box ? "it is paused" : E2B_ENDED);
 }
 
 E2B_HANDLER(post_start, service, E2B_STREAM, start)

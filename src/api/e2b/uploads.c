@@ -71,7 +71,7 @@ static int begin_file(struct upload_call *self, struct error *err)
     if (path.size == 0)
         return error_set(err, EINVAL, "path: is missing; add ?path=, or give each part a filename");
     if (!box)
-        return error_set(err, ESHUTDOWN, "it has just ended");
+        return error_set(err, ESHUTDOWN, E2B_ENDED);
     AUTO(buffer_drop) struct buffer storage = {0};
     struct file_request request = {.operation = FILE_WRITE,
                                    .path = e2b_call_path(&self->call, path, &storage),

@@ -78,7 +78,7 @@ static void on_ended(void *context, const struct error *failure)
 static void hand_over(struct e2b_watcher *watcher)
 {
     struct e2b_call *call = &watcher->caller->call;
-    struct error err = {ESHUTDOWN, "it has just ended"};
+    struct error err = {ESHUTDOWN, E2B_ENDED};
     if (!call->base.visit.box || box_enter(call->base.visit.box, &watcher->visit, &err) < 0) {
         on_ended(watcher, &err);
         return;

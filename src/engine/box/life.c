@@ -185,8 +185,9 @@ static void write_variables(struct box *box, const struct environment *environme
     if (environment->is_image)
         buffer_printf(out, "PATH=%s:" GUEST_SPARE_COMMANDS "%c", path, 0);
     else
-        buffer_printf(out, "npm_config_prefix=%s/.local%cPATH=%s/.local/bin:%s:%s%c", home_of(box),
-                      0, home_of(box), path,
+        buffer_printf(out,
+                      "npm_config_prefix=%s/.local%cPATH=%s/.local/bin:" GUEST_STAND_INS ":%s:%s%c",
+                      home_of(box), 0, home_of(box), path,
                       "/usr/local/sbin:/usr/sbin:/sbin:" GUEST_SPARE_COMMANDS, 0);
     struct span own = buffer_span(&box->terms.variables);
     for (struct span variable; span_split(&own, '\0', &variable);)

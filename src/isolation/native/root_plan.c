@@ -45,6 +45,7 @@ static const struct root_step fixed_steps[] = {
 /* An image brings its own. */
 static const struct root_step host_steps[] = {
     {.kind = STEP_FOLDER, .path = "/root/"},
+    {.kind = STEP_LINK, .path = GUEST_STAND_INS "/sudo", .content = TEXT("../hutch_sudo.sh")},
     {.kind = STEP_LINK,
      .path = GUEST_SPARE_COMMANDS "/python",
      .content = TEXT("../hutch_python.sh")},
@@ -278,6 +279,12 @@ static int plan_image(const struct builder_options *options, bool single_uid,
     add_step(plan, (struct root_step){.kind = STEP_FILE,
                                       .path = "/etc/apt/apt.conf.d/00hutch",
                                       .content = span_of(settings)});
+    add_step(plan, (struct root_step){.kind = STEP_LINK,
+                                      .path = "/etc/profile.d/00hutch.sh",
+                                      .content = span_of(GUEST_PROGRAMS "/hutch_profile.sh")});
+    add_step(plan, (struct root_step){.kind = STEP_LINK,
+                                      .path = GUEST_SPARE_COMMANDS "/sudo",
+                                      .content = span_of("../hutch_sudo.sh")});
     return 0;
 }
 

@@ -1,5 +1,5 @@
-// Drives E2B's JavaScript SDKs, as checks.py does the Python ones. It is run from a copy that has
-// them in a node_modules beside it.
+// E2B's JavaScript SDKs, with a driver like driver.py. It is run from a copy that has them in a
+// node_modules beside it. Sandboxes may reach only TARGET_PORT, a server on loopback.
 import assert from "node:assert/strict";
 import { randomBytes, randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
@@ -65,7 +65,8 @@ const checks = {
 
   async network() {
     await using(Sandbox.create(), async (sandbox) => {
-      const reach = () => sandbox.commands.run(`head -1 </dev/tcp/127.0.0.1/${process.argv[2]}`);
+      const command = `head -1 </dev/tcp/127.0.0.1/${process.env.TARGET_PORT}`;
+      const reach = () => sandbox.commands.run(command);
       same((await reach()).stdout, "127.0.0.1\n");
       await sandbox.updateNetwork({ denyOut: [e2b.ALL_TRAFFIC] });
       await assert.rejects(reach(), e2b.CommandExitError);
@@ -185,6 +186,6 @@ for (const url of [config.apiUrl, config.sandboxUrl]) {
 }
 for await (const name of createInterface({ input: process.stdin })) {
   const failure = await checks[name]().catch((error) => error.stack);
-  console.log(JSON.stringify({ failure: failure ?? null }));
+  console.log(JSON.stringify(failure ?? null));
 }
 process.exit();

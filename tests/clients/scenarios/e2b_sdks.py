@@ -1,17 +1,11 @@
-"""Drives E2B's Python SDKs. Reads a check's name from each line, and answers with a line of JSON.
-
-The argument is the port of a server on loopback, which is all that Hutch lets sandboxes reach.
-"""
+"""E2B's Python SDKs. Sandboxes may reach only TARGET_PORT, a server on loopback."""
 
 import asyncio
 import contextlib
 import datetime
 import io
-import json
 import os
-import sys
 import time
-import traceback
 import urllib.error
 import urllib.request
 import uuid
@@ -23,7 +17,11 @@ from e2b import Sandbox, SandboxQuery, SandboxState
 from e2b import exceptions as errors
 
 Interpreter = e2b_code_interpreter.Sandbox
-REACH_TARGET = f"head -1 </dev/tcp/127.0.0.1/{sys.argv[1]}"
+TARGET_PORT = os.environ["TARGET_PORT"]
+
+CONFIG = e2b.ConnectionConfig()
+for url in [CONFIG.api_url, CONFIG.get_sandbox_url("", ""), CONFIG.get_sandbox_direct_url("", "")]:
+    assert url == os.environ["E2B_API_URL"] and url.startswith("http://127.0.0.1:"), url
 
 
 @contextlib.contextmanager
@@ -60,7 +58,8 @@ def seconds_left(sandbox):
 
 
 def reaches_target(sandbox):
-    return sandbox.commands.run(f"{REACH_TARGET} || true").stdout == "127.0.0.1\n"
+    greeting = sandbox.commands.run(f"head -1 </dev/tcp/127.0.0.1/{TARGET_PORT} || true")
+    return greeting.stdout == "127.0.0.1\n"
 
 
 def check_create_info_and_kill():
@@ -150,7 +149,7 @@ def check_metrics():
 
 
 def check_network():
-    target = f"127.0.0.1:{sys.argv[1]}"
+    target = f"127.0.0.1:{TARGET_PORT}"
     with Sandbox.create(allow_internet_access=False) as sandbox:
         assert not reaches_target(sandbox)
         sandbox.update_network({"allow_out": [target], "deny_out": [e2b.ALL_TRAFFIC]})
@@ -321,18 +320,15 @@ def check_polled_watch():
         sandbox.files.watch_dir("top")
 
 
-def check_asynchronous_client():
-    async def use():
-        async with await e2b_code_interpreter.AsyncSandbox.create() as sandbox:
-            events = asyncio.Queue()
-            watcher = await sandbox.files.watch_dir(".", events.put_nowait)
-            await sandbox.commands.run("mkdir made")
-            same((await events.get()).name, "made")
-            await watcher.stop()
-            cells = await asyncio.gather(*(sandbox.run_code(f"{n} * 2") for n in range(5)))
-            same([cell.text for cell in cells], ["0", "2", "4", "6", "8"])
-
-    asyncio.run(use())
+async def check_asynchronous_client():
+    async with await e2b_code_interpreter.AsyncSandbox.create() as sandbox:
+        events = asyncio.Queue()
+        watcher = await sandbox.files.watch_dir(".", events.put_nowait)
+        await sandbox.commands.run("mkdir made")
+        same((await events.get()).name, "made")
+        await watcher.stop()
+        cells = await asyncio.gather(*(sandbox.run_code(f"{n} * 2") for n in range(5)))
+        same([cell.text for cell in cells], ["0", "2", "4", "6", "8"])
 
 
 def check_cells():
@@ -412,22 +408,3 @@ def check_a_kill_in_the_middle_of_a_stream():
     sandbox = Interpreter.create()
     with raises(errors.TimeoutException, "killed"):
         sandbox.run_code("print(1)\n!sleep 600", on_stdout=lambda _: sandbox.kill())
-
-
-def main():
-    config, url = e2b.ConnectionConfig(), os.environ["E2B_API_URL"]
-    endpoints = {
-        config.api_url,
-        config.get_sandbox_url("", ""),
-        config.get_sandbox_direct_url("", ""),
-    }
-    assert endpoints == {url} and url.startswith("http://127.0.0.1:"), endpoints
-    for name in sys.stdin:
-        try:
-            failure = globals()[f"check_{name.strip()}"]()
-        except Exception:
-            failure = traceback.format_exc()
-        print(json.dumps({"failure": failure}), flush=True)
-
-
-main()
