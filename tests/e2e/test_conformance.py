@@ -12,6 +12,7 @@ from harness import artifacts, files, wait_until
 from images import Image, shell_layer
 from indexes import Index
 from isolations import ISOLATIONS, SETUP_DIR, Under
+from model_calls import answer, model_events, serve_model
 from notebooks import Notebook
 from operators import KINDS, Operator
 from sandboxes import Sandbox, ok
@@ -313,3 +314,30 @@ def test_files_outlast_a_stop_and_go_into_snapshots(sandbox, _):
     with Sandbox(sandbox.server, snapshot=snapshot) as second:
         assert second.sh(check) == "one\ntwo\n600\n"
         assert ok(second.get(""))["isolation"] == sandbox.server.isolation
+
+
+@with_sandbox
+def test_model_calls_leave_a_sandbox_that_is_offline(lasting, _):
+    call = r"""
+        exec 3<>/dev/tcp/127.0.0.1/%d
+        printf 'POST /v1/chat/completions HTTP/1.0\r\nContent-Length: 8\r\n\r\n{"a": 1}' >&3
+        cat <&3 >/tmp/reply"""
+    with (
+        Sandbox(lasting.server, environment="shell", network="off") as sandbox,
+        model_events(lasting.server, sandbox=sandbox.id) as events,
+    ):
+        serve_model(sandbox, mode="controller", port=9000)
+        pid = sandbox.output(f"({call % 9000}) & echo $!").split()[-1]
+        ok(sandbox.post("/model-service/watch", {"pid": int(pid)}))
+        answer(lasting.server, next(events), response={"b": 2})
+        assert next(events)["reason"] == "exited"
+        assert sandbox.read("/tmp/reply").endswith(b'{"b": 2}')
+        by_file = f"""
+            rock model-service start
+            ({call % 8080}) &
+            rock model-service watch-agent --pid $!
+            rock model-service anti-call-llm --index 0
+            rock model-service anti-call-llm --index 1 --response '{{"c": 3}}'
+            rock model-service stop"""
+        assert sandbox.sh(f"set -e{by_file}") == '{"a": 1}\nSESSION_END\n'
+        assert sandbox.read("/tmp/reply").endswith(b'{"c": 3}')

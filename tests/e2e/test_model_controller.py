@@ -192,15 +192,13 @@ def test_a_controller_that_vanishes_is_waited_for_only_so_long(server, sandbox):
     assert [each["request"] for each in records(server, service)] == [chat()]
 
 
-@pytest.mark.slow
-def test_only_a_call_keeps_a_sandbox_from_being_idle(server):
-    with Sandbox(server, idle_s=1) as sandbox, model_events(server, sandbox=sandbox.id) as events:
-        serve_model(sandbox, mode="controller")
-        sandbox.start(RAW_CALL + "cat <&3")
-        request = next(events)
-        time.sleep(1.5)
-        assert answer(server, request, message="still there")
-        assert next(events)["reason"] == "sandbox_ended"
+def test_only_a_call_keeps_a_sandbox_from_being_idle(server, sandbox, events):
+    sandbox.start(RAW_CALL + "cat <&3")
+    request = next(events)
+    sandbox.act("extend", idle_s=0.2)
+    time.sleep(0.5)
+    assert answer(server, request, message="still there")
+    assert next(events)["reason"] == "sandbox_ended"
 
 
 def test_bad_answers_leave_the_request_waiting(server, sandbox, events):
@@ -254,8 +252,9 @@ def test_a_sandbox_can_make_the_server_hold_only_so_much(server, sandbox, servic
             exec {busy}<>/dev/tcp/127.0.0.1/8080
             { call 2; printf {}; } >&$busy
         done
+        head -c 12 <&$busy
     """
-    assert sandbox.sh(script) == '{"status":"healthy"}HTTP/1.1 503'
+    assert sandbox.sh(script) == '{"status":"healthy"}' + "HTTP/1.1 503" * 2
     wait_until(lambda: not ok(sandbox.get("/model-service"))["pending"], "the calls are dropped")
     assert ask(sandbox, None, "/health").status == 200
 

@@ -191,11 +191,17 @@ static bool has_too_many_connections(const struct model_service *service)
             service->models->connection_count >= CONNECTIONS_IN_ALL);
 }
 
+static bool is_idle(const struct connection *connection)
+{
+    return !connection->request.has_head && connection->held == 0 &&
+           recv(connection->socket, &(char){0}, 1, MSG_PEEK) <= 0;
+}
+
 /* Clients keep connections that they may never use again. */
 static bool close_oldest_idle(struct model_service *service)
 {
     struct connection *connection = TAILQ_FIRST(&service->connections);
-    while (connection && (connection->request.has_head || connection->held > 0))
+    while (connection && !is_idle(connection))
         connection = TAILQ_NEXT(connection, entry);
     if (connection)
         connection_close(connection, HUNG_UP);
