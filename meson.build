@@ -60,6 +60,7 @@ configure_file(
 )
 includes = include_directories('.', 'src')
 
+subdir('agents')
 subdir('src')
 subdir('runtimes')
 

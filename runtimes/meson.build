@@ -1,5 +1,7 @@
 runtime_files = files(
   'bash/bash',
+  'bash/hutch_agent_install.sh',
+  'bash/hutch_agent_run.sh',
   'bash/hutch_profile.sh',
   'bash/hutch_session.sh',
   'bash/hutch_sudo.sh',

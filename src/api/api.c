@@ -22,6 +22,7 @@ static const struct route_table {
     {.routes = file_routes},
     {.routes = model_routes},
     {.routes = controller_routes},
+    {.routes = agent_routes},
     {.routes = plan_routes},
     {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
     {.routes = rock_lifecycle_routes, .dialect = DIALECT_ROCK},

@@ -1,6 +1,7 @@
 /* What every API on the server's port shares: the route table, access checks and refusals. */
 #pragma once
 
+#include "agent/agents.h"
 #include "agent/model/models.h"
 #include "api/dify/dify.h"
 #include "api/e2b/e2b.h"
@@ -42,6 +43,7 @@ struct api {
     struct engine *engine;
     struct models *models;
     struct plan_book *plans;
+    struct agents *agents;
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
@@ -93,6 +95,7 @@ extern const struct route native_routes[];
 extern const struct route environment_routes[];
 extern const struct route sandbox_routes[];
 extern const struct route process_routes[];
+extern const struct route agent_routes[];
 extern const struct route session_routes[];
 extern const struct route context_routes[];
 extern const struct route file_routes[];

@@ -41,6 +41,7 @@ extern const struct command serve_commands[];
 extern const struct command env_commands[];
 extern const struct command sandbox_commands[];
 extern const struct command snapshot_commands[];
+extern const struct command agent_commands[];
 extern const struct command sandbox_exec_commands[];
 extern const struct command sandbox_cp_commands[];
 extern const struct command doctor_commands[];

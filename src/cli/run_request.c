@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "cli/setting_values.h"
 
 #define STDIN_PATIENCE_MS 300
 
@@ -82,6 +83,21 @@ int write_option_pairs(const struct invocation *invocation, const char *option, 
             json_write_string(out, span_of(equals + 1));
     }
     buffer_add_text(out, "}");
+    return 0;
+}
+
+int write_duration_option(const struct invocation *invocation, const char *option,
+                          const char *field, struct buffer *out, struct error *err)
+{
+    const char *text = invocation_option(invocation, option);
+    double seconds = 0;
+    if (!text)
+        return 0;
+    if (!read_duration(span_of(text), &seconds))
+        return error_set(err, EINVAL, "--%s takes a time such as 90s, 30m or 2h, not \"%.80s\"",
+                         option, text);
+    json_write_key(out, field);
+    buffer_printf(out, "%.10g", seconds);
     return 0;
 }
 

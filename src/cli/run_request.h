@@ -16,6 +16,9 @@ int run_options_as_operator(const struct invocation *invocation, struct settings
  */
 int write_option_pairs(const struct invocation *invocation, const char *option, bool numbers,
                        struct buffer *out, struct error *err);
+/* Writes the option's time, if it is given, as a member in seconds. */
+int write_duration_option(const struct invocation *invocation, const char *option,
+                          const char *field, struct buffer *out, struct error *err);
 /* Adds the members that a run and a long-lived sandbox share. */
 int write_sandbox_options(const struct invocation *invocation, struct buffer *out,
                           struct error *err);

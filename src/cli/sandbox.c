@@ -10,7 +10,6 @@
 #include "cli/remote.h"
 #include "cli/run_request.h"
 #include "cli/sandbox_report.h"
-#include "cli/setting_values.h"
 
 static void add_escaped(struct buffer *out, const char *text)
 {
@@ -64,18 +63,9 @@ static int ask(const struct invocation *invocation, const char *method, const ch
 static int write_lifetime(const struct invocation *invocation, struct buffer *out,
                           struct error *err)
 {
-    static const char *const durations[][2] = {{"ttl", "ttl_s"}, {"idle", "idle_s"}};
-    for (size_t i = 0; i < COUNT(durations); i++) {
-        const char *text = invocation_option(invocation, durations[i][0]);
-        double seconds = 0;
-        if (text && !read_duration(span_of(text), &seconds))
-            return error_set(err, EINVAL, "--%s takes a time such as 90s, 30m or 2h, not \"%.80s\"",
-                             durations[i][0], text);
-        if (text) {
-            json_write_key(out, durations[i][1]);
-            buffer_printf(out, "%.10g", seconds);
-        }
-    }
+    if (write_duration_option(invocation, "ttl", "ttl_s", out, err) < 0 ||
+        write_duration_option(invocation, "idle", "idle_s", out, err) < 0)
+        return error_result(err);
     json_write_text_member(out, "on_expiry", invocation_option(invocation, "on-expiry"));
     return 0;
 }

@@ -77,6 +77,21 @@ void report_snapshots(struct span reply)
     print_table(json_get(reply, "snapshots"), columns, COUNT(columns));
 }
 
+void report_agents(struct span reply)
+{
+    static const struct column columns[] = {
+        {"NAME", "name", 16}, {"INSTALLED", "installed", 9}, {"DESCRIPTION", "description", 0}};
+    print_table(json_get(reply, "agents"), columns, COUNT(columns));
+}
+
+void report_agent_runs(struct span reply)
+{
+    static const struct column columns[] = {
+        {"ID", "id", 28},         {"AGENT", "agent", 14},        {"STATE", "state", 7},
+        {"STATUS", "status", 11}, {"CREATED", "created_at", 24}, {"TASK", "task_id", 0}};
+    print_table(json_get(reply, "runs"), columns, COUNT(columns));
+}
+
 void report_sandbox(struct span reply)
 {
     AUTO(buffer_drop) struct buffer text = {0};

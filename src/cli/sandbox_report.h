@@ -7,3 +7,5 @@ void report_id(struct span reply);
 void report_sandboxes(struct span reply);
 void report_sandbox(struct span reply);
 void report_snapshots(struct span reply);
+void report_agents(struct span reply);
+void report_agent_runs(struct span reply);

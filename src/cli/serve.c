@@ -137,6 +137,8 @@ static int open_server(struct server *server, struct error *err)
     /* No byte from the network has been read yet. */
     if (engine_shed_privileges(err) < 0)
         return error_result(err);
+    server->api.agents =
+        agents_open(server->api.loop, &settings->agents, server->api.engine, server->api.models);
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? error_errno(err, "set no_new_privs") : 0;
 }
 
@@ -149,6 +151,7 @@ static void close_server(struct server *server)
     ports_drop(&server->api.ports);
     e2b_state_drop(&server->api.e2b);
     plan_book_drop(&server->api.plans);
+    agents_drop(&server->api.agents);
     models_drop(&server->api.models);
     engine_drop(&server->api.engine);
     for (size_t i = 0; i < COUNT(server->stops); i++)

@@ -19,6 +19,7 @@ struct settings {
     struct engine_config engine;
     struct model_config model;
     struct plan_config plans;
+    struct agents_config agents;
     struct api_config api;
 };
 

@@ -124,23 +124,36 @@ static int start_archiver(struct archiver *archiver, bool packs, struct error *e
     return error_errno(err, "start a thread");
 }
 
-int transfer_upload_folder(const struct settings *settings, const char *route, const char *folder,
-                           struct error *err)
+static int send_folder(const struct settings *settings, struct remote_request request,
+                       const char *folder, struct buffer *reply, struct error *err)
 {
     struct archiver archiver = {.folder = folder};
     int ours = start_archiver(&archiver, true, err);
     if (ours < 0)
         return ours;
-    FILE *archive = fdopen(ours, "r");
-    if (!archive)
+    request.upload = fdopen(ours, "r");
+    if (!request.upload)
         abort();
-    int result = transfer_upload_file(settings, route, archive, err);
-    (void)fclose(archive);
+    int result = remote_call(settings, &request, reply, err);
+    (void)fclose(request.upload);
     (void)pthread_join(archiver.thread, NULL);
     /* When one side fails the other sees only that it has gone. */
     if (archiver.failure.code == 0 || archiver.failure.code == EPIPE)
         return result;
     return error_set(err, EIO, "%s", archiver.failure.text);
+}
+
+int transfer_upload_folder(const struct settings *settings, const char *route, const char *folder,
+                           struct error *err)
+{
+    return send_folder(settings, (struct remote_request){.method = "PUT", .path = route}, folder,
+                       NULL, err);
+}
+
+int transfer_post_folder(const struct settings *settings, const char *route, const char *folder,
+                         struct buffer *reply, struct error *err)
+{
+    return send_folder(settings, (struct remote_request){.path = route}, folder, reply, err);
 }
 
 int transfer_download_folder(const struct settings *settings, const char *route, const char *folder,

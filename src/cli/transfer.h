@@ -9,6 +9,8 @@ int transfer_upload_file(const struct settings *settings, const char *route, FIL
                          struct error *err);
 int transfer_upload_folder(const struct settings *settings, const char *route, const char *folder,
                            struct error *err);
+int transfer_post_folder(const struct settings *settings, const char *route, const char *folder,
+                         struct buffer *reply, struct error *err);
 
 /* A regular file appears whole or not at all. The umask applies to the mode. */
 int transfer_download_file(const struct settings *settings, const char *route, const char *path,

@@ -51,6 +51,8 @@ static CURL *prepare(const struct http_call *call, struct error *err)
     (void)curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, call->unix_socket);
     /* A proxy named by the environment would be shown the key. */
     (void)curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    /* Calls may come from several threads. */
+    (void)curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     (void)curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
     return curl;
 }

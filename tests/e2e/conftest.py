@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("guests", "harness", "host", "notebooks", "sandboxes")
+pytest.register_assert_rewrite("agents", "guests", "harness", "host", "notebooks", "sandboxes")
 
 from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402

@@ -198,7 +198,7 @@ class Index:
 
     def wheel(self, name, version="1.0", files=None, requires=(), scripts=None):
         """Returns the file's path on this server."""
-        return self._publish(name, *build_wheel(name, version, files, requires, scripts))
+        return self.publish(name, *build_wheel(name, version, files, requires, scripts))
 
     def sdist(self, name, version="1.0", build_script="", build_requires=(), **wheel_options):
         """The script runs while the package is built, as a setup.py would."""
@@ -210,9 +210,9 @@ class Index:
             "build_script.py": build_script,
             wheel: content,
         }
-        return self._publish(name, f"{stem}.tar.gz", build_tarball(stem, contents))
+        return self.publish(name, f"{stem}.tar.gz", build_tarball(stem, contents))
 
-    def _publish(self, name, file_name, content):
+    def publish(self, name, file_name, content):
         path = f"/files/{file_name}"
         self.files[path] = content
         self.projects.setdefault(re.sub(r"[-_.]+", "-", name).lower(), set()).add(path)
@@ -226,8 +226,12 @@ class Index:
             **(files or {}),
             "package.json": json.dumps(manifest),
         }
+        return self.publish_npm(manifest, build_tarball("package", contents))
+
+    def publish_npm(self, manifest, tarball):
+        name, version = manifest["name"], manifest["version"]
         path = f"/npm/{name}/-/{name.split('/')[-1]}-{version}.tgz"
-        self.files[path] = build_tarball("package", contents)
+        self.files[path] = tarball
         digest = base64.b64encode(hashlib.sha512(self.files[path]).digest()).decode()
         packument = self.packuments.setdefault(name, {"name": name, "versions": {}})
         packument["dist-tags"] = {"latest": version}

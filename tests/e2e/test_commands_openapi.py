@@ -78,7 +78,7 @@ def test_fields_are_the_servers(sandbox, document, tail, schema):  # noqa: F811
 
 
 def test_arguments_of_file_routes_are_the_servers(sandbox, document):  # noqa: F811
-    tails = [path.removeprefix(PREFIX) for path in document["paths"] if "/files" in path]
+    tails = [path.removeprefix(PREFIX) for path in document["paths"] if f"{PREFIX}/files" in path]
     assert tails
     for tail in tails:
         for method, operation in document["paths"][PREFIX + tail].items():

@@ -62,6 +62,7 @@ def test_routes_are_the_servers(document):
     described = [API_SOURCE / folder for folder in ("native", "ports", "ragflow")]
     source = "".join(path.read_text() for folder in described for path in folder.rglob("*.c"))
     routes = set(re.findall(r'\.method = "(\w+)",\s*\.path = "(.+?)"', source))
+    routes |= set(re.findall(r'\bROUTE\("(\w+)",\s*"(.+?)"', source))
     inner = re.findall(r'BOX_ROUTE\("(\w+)",\s*"(.*?)"', source)
     routes |= {(method, "/v1/sandboxes/{id}" + tail) for method, tail in inner}
     paths = document["paths"]

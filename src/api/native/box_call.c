@@ -4,6 +4,9 @@
 
 #include "base/memory.h"
 
+#define USUAL_PAGE_SIZE 100
+#define MAX_PAGE_SIZE 1000
+
 struct refusal box_refusal(const struct error *err)
 {
     static const struct refusal_rule refusals[] = {
@@ -170,5 +173,40 @@ int query_read_flag(const struct http_request *request, const char *name, bool *
     if (!span_list_has(span_of("true false 1 0"), ' ', value))
         return error_set(err, EINVAL, "%s: must be true or false", name);
     *out = span_list_has(span_of("true 1"), ' ', value);
+    return 0;
+}
+
+int query_read_page(const struct http_request *request, unsigned *limit, uint64_t *after,
+                    struct error *err)
+{
+    struct span size_text = http_query(request, "limit");
+    struct span cursor_text = http_query(request, "after");
+    double size = USUAL_PAGE_SIZE;
+    double cursor = 0;
+    if (size_text.data && (!span_to_number(size_text, &size) || size < 1 || size > MAX_PAGE_SIZE))
+        return error_set(err, EINVAL, "limit: must be a number from 1 to %d", MAX_PAGE_SIZE);
+    if (cursor_text.data && (!span_to_number(cursor_text, &cursor) || cursor < 1 || cursor > 1e18))
+        return error_set(err, EINVAL, "after: must be the `next` of an earlier page");
+    *limit = (unsigned)size;
+    *after = (uint64_t)cursor;
+    return 0;
+}
+
+int query_read_states(const struct http_request *request, const char *const *names, unsigned count,
+                      unsigned *out, struct error *err)
+{
+    for (struct span rest = http_query(request, "state"), name; span_split(&rest, ',', &name);) {
+        AUTO(buffer_drop) struct buffer choices = {0};
+        unsigned state = 0;
+        for (; state < count && !span_is(name, names[state]); state++)
+            buffer_printf(&choices, "%s%s",
+                          state == 0          ? ""
+                          : state + 1 < count ? ", "
+                                              : " or ",
+                          names[state]);
+        if (state == count)
+            return error_set(err, EINVAL, "state: use %s, with commas", buffer_text(&choices));
+        *out |= 1U << state;
+    }
     return 0;
 }

@@ -60,3 +60,9 @@ int query_check(const struct http_request *request, const char *names, struct er
 /* Leaves *out alone if the argument is absent. */
 int query_read_flag(const struct http_request *request, const char *name, bool *out,
                     struct error *err);
+/* A list's `limit`, and its `after`, which is zero if absent. */
+int query_read_page(const struct http_request *request, unsigned *limit, uint64_t *after,
+                    struct error *err);
+/* Sets a bit for each of the names that `state` lists. */
+int query_read_states(const struct http_request *request, const char *const *names, unsigned count,
+                      unsigned *out, struct error *err);

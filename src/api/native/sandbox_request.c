@@ -10,6 +10,7 @@
 
 #define LIFETIME_FIELDS "ttl_s, idle_s, on_expiry, stopped_ttl_s"
 #define RUN_FIELDS "files, env, environment, isolation, network, limits"
+#define BOX_FIELDS RUN_FIELDS ", " LIFETIME_FIELDS ", labels, mounts, snapshot, cwd"
 #define SHORTEST_LIFE_S 0.1
 
 static int read_seconds(struct span object, const char *name, double most, double *out,
@@ -149,16 +150,17 @@ static int read_folder(struct span object, char **out, struct error *err)
     return 0;
 }
 
-int box_request_from_json(struct span body, const struct engine_config *config,
-                          struct box_request *out, struct error *err)
+int box_request_read(struct span body, const char *others, const struct engine_config *config,
+                     struct box_request *out, struct span *whole, struct error *err)
 {
-    struct span object;
+    AUTO(string_drop) char *fields = string_format("%s%s" BOX_FIELDS, others, *others ? ", " : "");
     *out = (struct box_request){
         .run = {.limits = config->sandboxes.limits, .allowed = config->network},
         .lifetime.ttl_s = config->sandboxes.ttl_s};
-    if (native_read_object(body, RUN_FIELDS ", " LIFETIME_FIELDS ", labels, mounts, snapshot, cwd",
-                           &object, err) < 0 ||
-        run_request_read_fields(object, RUN_FIELDS, &config->sandboxes.ceilings, &out->run, err) <
+    if (native_read_object(body, fields, whole, err) < 0)
+        return error_result(err);
+    struct span object = *whole;
+    if (run_request_read_fields(object, RUN_FIELDS, &config->sandboxes.ceilings, &out->run, err) <
             0 ||
         read_lifetime(object, config, &out->lifetime, err) < 0 ||
         read_name(object, "snapshot", &out->snapshot, err) < 0 ||
@@ -169,6 +171,12 @@ int box_request_from_json(struct span body, const struct engine_config *config,
     return read_mounts(json_get(object, "mounts"), config, &out->mounts, err) < 0
                ? error_context(err, "mounts")
                : 0;
+}
+
+int box_request_from_json(struct span body, const struct engine_config *config,
+                          struct box_request *out, struct error *err)
+{
+    return box_request_read(body, "", config, out, &(struct span){0}, err);
 }
 
 int lifetime_from_json(struct span body, const struct engine_config *config,

@@ -8,6 +8,9 @@
 /* The caller drops *out either way. */
 int box_request_from_json(struct span body, const struct engine_config *config,
                           struct box_request *out, struct error *err);
+/* The same for a body that may have those other fields too, which the caller finds in *whole. */
+int box_request_read(struct span body, const char *others, const struct engine_config *config,
+                     struct box_request *out, struct span *whole, struct error *err);
 /* Changes only what the body names. */
 int lifetime_from_json(struct span body, const struct engine_config *config,
                        struct lifetime *lifetime, struct error *err);

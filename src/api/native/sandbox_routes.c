@@ -5,9 +5,6 @@
 #include "api/native/sandbox_request.h"
 #include "base/memory.h"
 
-#define USUAL_PAGE_SIZE 100
-#define MAX_PAGE_SIZE 1000
-
 struct exchange {
     struct http_request *request;
     struct box_task *task;
@@ -171,17 +168,10 @@ static void list_snapshots(struct api *api, struct http_request *request)
 static int read_filter(const struct http_request *request, struct buffer *labels,
                        struct box_filter *out, struct error *err)
 {
-    struct span limit = http_query(request, "limit");
-    struct span after = http_query(request, "after");
-    double size = USUAL_PAGE_SIZE;
-    double cursor = 0;
-    if (query_check(request, "label state limit after", err) < 0)
+    *out = (struct box_filter){0};
+    if (query_check(request, "label state limit after", err) < 0 ||
+        query_read_page(request, &out->limit, &out->after, err) < 0)
         return error_result(err);
-    if (limit.data && (!span_to_number(limit, &size) || size < 1 || size > MAX_PAGE_SIZE))
-        return error_set(err, EINVAL, "limit: must be a number from 1 to %d", MAX_PAGE_SIZE);
-    if (after.data && (!span_to_number(after, &cursor) || cursor < 1 || cursor > 1e18))
-        return error_set(err, EINVAL, "after: must be the `next` of an earlier page");
-    *out = (struct box_filter){.limit = (unsigned)size, .after = (uint64_t)cursor};
     struct span label;
     for (size_t i = 0; (label = http_query_at(request, "label", i)).data; i++) {
         if (!span_contains(label, "=") || span_has_nul(label))
@@ -189,17 +179,7 @@ static int read_filter(const struct http_request *request, struct buffer *labels
         buffer_printf(labels, "%.*s%c", (int)label.size, label.data, 0);
     }
     out->labels = buffer_span(labels);
-    for (struct span rest = http_query(request, "state"), name; span_split(&rest, ',', &name);) {
-        enum box_state state = 0;
-        while (state < BOX_STATE_COUNT && !span_is(name, box_state_names[state]))
-            state++;
-        if (state == BOX_STATE_COUNT)
-            return error_set(
-                err, EINVAL,
-                "state: use running, paused, stopped, starting or stopping, with commas");
-        out->states |= 1U << state;
-    }
-    return 0;
+    return query_read_states(request, box_state_names, BOX_STATE_COUNT, &out->states, err);
 }
 
 static void list(struct api *api, struct http_request *request)

@@ -1,0 +1,550 @@
+"""Agent runs over the API, with toy agents."""
+
+import os
+import random
+
+import pytest
+
+from agents import (
+    AWKWARD_TEXT,
+    BUGGY,
+    CHECK,
+    FIX,
+    MUTE_TOY,
+    TOY,
+    Run,
+    finish,
+    git,
+    make_project,
+    recipe,
+    request_for,
+    step_names,
+    upload,
+)
+from conftest import serving
+from harness import files, read_events, wait_until
+from images import Image, file, shell_layer, tar
+from indexes import Index
+from models import MODEL_KEY, Say, ScriptedModel, Stall
+from registries import FakeRegistry
+from sandboxes import EVENTS, exact, listed, ok, refusal
+from test_openapi import choices_in, named, properties, validate
+
+INSTALLING = ["prepare", "install", "keep"]
+EVENT_SCHEMAS = {
+    "started": "AgentRunSummary",
+    "step": "AgentStep",
+    "log": "AgentLogEvent",
+    "model": "AgentModelEvent",
+    "result": "AgentRun",
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def index():
+    with Index() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def registry():
+    """An image with bash and little else: no git, and no Python."""
+    layer = tar(file("testbed/calc.py", BUGGY["calc.py"]))
+    with FakeRegistry(
+        Image(shell_layer(), layer, env=["PATH=/bin"], workdir="/testbed")
+    ) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def server(model, index, registry):
+    env = model.env | index.variables | {"HUTCH_INSTALL_NETWORK": registry.address}
+    options = {"model_timeout_s": 2, "model_retries": 0, "network": index.address}
+    with serving(env=env, warm=False, pool_size=1, **options) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def document(server):
+    return server.get("/openapi.json").json
+
+
+@pytest.fixture
+def project(tmp_path):
+    return make_project(tmp_path / "project")
+
+
+def test_run_gives_its_patch_output_files_and_trajectory(server, model, project, document):
+    model.script(FIX)
+    task = 'eval "$(ask "what now?")"; echo done; echo notes > "$results_dir/notes.txt"'
+    done = finish(server, task, project_upload=upload(server, project), score=f"{CHECK} && echo 1")
+    validate(document, done, named("AgentRun"))
+    assert (done["status"], done["exit_code"], done["output"]) == ("ok", 0, "done\n"), done
+    assert (done["score"], done["score_output"]) == ({"status": "ok", "exit_code": 0}, "1\n")
+    assert "-    return a - b\n+    return a + b\n" in done["patch"]
+    assert done["files"] == [{"path": "notes.txt", "size": 6}]
+
+    run = Run(server, done["id"])
+    assert ok(run.get()) == done
+    assert run.read("/patch").decode() == done["patch"]
+    assert run.read("/files", path="notes.txt") == b"notes\n"
+    assert refusal(run.get("/files", path="../run.json")) == (404, "file_not_found")
+    assert run.read("/log", offset=len(run.read("/log")) - 2) == b"1\n"
+    [call] = run.trajectory
+    assert done["model_calls"] == 1 and call["request"]["messages"][0]["content"] == "what now?"
+    assert done["sandbox"] not in listed(server, "state=running")
+    assert ok(server.request("DELETE", run.path)) == {"deleted": run.id}
+    assert refusal(run.get()) == (404, "not_found")
+
+
+def test_patch_reproduces_every_kind_of_change(server, tmp_path):
+    contents = {"crlf.txt": "a\r\nb\r\n", "gone": "x", "kept.log": "1\n", "latin": b"\xe9\n"}
+    rules = {".gitignore": "*.log\n", ".gitattributes": "*.txt text\n"}
+    project = make_project(tmp_path / "project", contents | rules)
+    (project / "uncommitted").write_text("before the run\n")
+    task = r"""
+        printf 'c\r\n' >> crlf.txt; printf '\xff\n' >> latin; echo 2 >> kept.log; echo >new.log
+        rm gone; mkdir 'new dir'; printf '\0\1\2' > 'new dir/é'; chmod +x latin; ln -s latin link
+        git -c user.name=a -c user.email=a@localhost commit -qam "the agent's own commit"
+    """
+    done = finish(server, task, project_upload=upload(server, project))
+    assert done["status"] == "ok", done
+    patch = exact(done, "patch")
+    assert b"uncommitted" not in patch and b"new.log" not in patch
+    git(
+        project,
+        "apply",
+        "--whitespace=nowarn",
+        input=patch,
+        env=os.environ | {"GIT_DIR": "/dev/null"},
+    )
+    assert (project / "crlf.txt").read_bytes() == b"a\r\nb\r\nc\r\n"
+    assert (project / "latin").read_bytes() == b"\xe9\n\xff\n" and os.access(
+        project / "latin", os.X_OK
+    )
+    assert (project / "kept.log").read_text() == "1\n2\n"
+    assert (project / "new dir/é").read_bytes() == b"\0\1\2"
+    assert os.readlink(project / "link") == "latin" and not (project / "gone").exists()
+
+
+def test_base_commit_and_setup_come_before_the_baseline(server, project):
+    first = git(project, "rev-parse", "HEAD").strip()
+    (project / "later").write_text("x")
+    git(project, "add", "later")
+    git(project, "commit", "-qm", "Second")
+    fields = {"project_upload": upload(server, project), "project_path": "/srv/my app"}
+    done = finish(
+        server,
+        "pwd; ls; echo $MODE",
+        base_commit=first,
+        setup="export MODE=a; touch made",
+        **fields,
+    )
+    assert done["output"] == "/srv/my app\ncalc.py\nmade\ntest_calc.py\na\n" and done["patch"] == ""
+    wrong = finish(server, "true", base_commit="f00d", **fields)
+    assert wrong["error"]["step"] == "project" and "no commit f00d" in wrong["error"]["message"]
+    assert wrong["exit_code"] is None and wrong["patch"] is None
+
+
+def test_task_stays_text_wherever_a_recipe_puts_it(server):
+    echo = recipe("""
+        install: echo installed > "$agent_dir/proof"
+        files:
+          ${results_dir}/plain: ${task}
+          ${results_dir}/quoted: ${task:json}
+          ${results_dir}/escaped: $${task}
+        env: {TASK: "${task}"}
+        run: |
+          printf %s "$task" > "$results_dir/variable"; printenv -0 TASK > "$results_dir/env"
+          cp "$task_file" "$results_dir/file"; test ! -e /tmp/hit
+    """)
+    chosen = random.Random(6)
+    task = AWKWARD_TEXT + "".join(chr(chosen.randrange(1, 0x180)) for _ in range(2000)) + "\n\n"
+    done = finish(server, task, recipe=echo)
+    assert (done["status"], done["task"]) == ("ok", task), done["error"]
+    run = Run(server, done["id"])
+    for name in "plain", "variable", "file":
+        assert run.read("/files", path=name).decode() == task
+    assert run.read("/files", path="env").decode() == task + "\0"
+    assert run.get("/files", path="quoted").json == task
+    assert run.read("/files", path="escaped") == b"${task}"
+
+
+def test_task_of_a_mebibyte_arrives(server):
+    task = "echo ${#task} #".ljust(2**20, "'")
+    assert finish(server, task)["output"] == f"{2**20}\n"
+
+
+def test_events_are_the_same_during_and_after(server, model, document):
+    model.script("a")
+    body = request_for("ask x; yes é | head -c 300000; printf '\\xc3'")
+    with server.open("POST", "/v1/agent-runs", body, EVENTS) as response:
+        live = list(read_events(response))
+    done = live[-1][1]
+    run = Run(server, done["id"])
+    with run.events() as events:
+        later = list(events)
+    for events in live, later:
+        for name, data in events:
+            validate(document, data, named(EVENT_SCHEMAS[name]))
+        assert (events[0][0], events[-1]) == ("started", ("result", done))
+        assert ("model", {"model_calls": 1}) in events
+        steps = [data for name, data in events if name == "step"]
+        assert steps[1::2] == done["steps"] and {step["status"] for step in steps[::2]} == {None}
+        log = "".join(data["text"] for name, data in events if name == "log")
+        assert log == run.read("/log").decode(errors="replace")
+    assert done["output"].endswith("é\n\ufffd") and len(done["output"].encode()) < 257 * 1024
+    with run.events(f"?offset={len(run.read('/log')) - 4}") as events:
+        assert [data["text"] for name, data in events if name == "log"] == ["é\n\ufffd"]
+
+
+def test_hanging_up_cancels_nothing(server):
+    with server.open(
+        "POST", "/v1/agent-runs", request_for("sleep 0.3; echo late"), EVENTS
+    ) as reply:
+        _, started = next(read_events(reply))
+    assert Run(server, started["id"]).wait()["output"] == "late\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "fields", "status", "kind", "exit_code", "advice"),
+    [
+        ("echo broken; exit 7", {}, "error", "nonzero_exit", 7, "code 7: broken"),
+        ("bash -c 'kill -SEGV $$'", {}, "error", "nonzero_exit", 139, "code 139"),
+        ("kill -9 $$; sleep 600", {}, "error", "nonzero_exit", 137, "code 137"),
+        ("trap '' INT TERM; sleep 600", {"timeout_s": 4}, "timeout", "timeout", None, "timeout_s"),
+        ("yes", {}, "output_limit", "output_limit", None, "64 MiB"),
+        ("ask b || :; sleep 600", {"model": {"max_calls": 1}}, "error", "call_limit", None, "call"),
+    ],
+    ids=["exit", "crash", "killed shell", "hang", "flood", "call limit"],
+)
+def test_bad_end_keeps_the_work_so_far(
+    server, model, ending, fields, status, kind, exit_code, advice
+):
+    model.script("answer")
+    done = finish(server, f"ask a > made; {ending}", score="test -s made", **fields)
+    assert (done["status"], done["error"]["type"], done["exit_code"]) == (status, kind, exit_code)
+    assert advice in done["error"]["message"] and done["error"]["step"] == "run"
+    assert "+answer" in done["patch"] and done["score"]["status"] == "ok"
+    assert Run(server, done["id"]).trajectory[0]["request"]["messages"][0]["content"] == "a"
+
+
+@pytest.mark.slow
+def test_upstream_that_stalls_fails_the_call(server, model):
+    model.script("first", Stall())
+    done = finish(server, "ask a; ask b")
+    assert done["error"]["type"] == "nonzero_exit" and "504" in done["error"]["message"]
+    assert len(Run(server, done["id"]).trajectory) == 2
+
+
+def test_cancel_keeps_the_patch_and_skips_the_score(server):
+    run = Run.start(server, "echo a > made; echo ready; sleep 600", score="true")
+    run.wait_for_output("ready")
+    assert refusal(server.request("DELETE", run.path)) == (409, "still_running")
+    done = run.cancel()
+    assert (done["status"], done["score"]) == ("cancelled", None) and "+a" in done["patch"]
+    assert run.cancel() == done
+
+
+def test_score_that_fails_or_hangs_is_no_fault_of_the_runs(server):
+    failed = finish(server, "true", score="false; echo went on; exit 3")
+    assert (failed["status"], failed["score"]) == ("ok", {"status": "error", "exit_code": 3})
+    assert failed["score_output"] == "went on\n"
+    hung = finish(server, "true", score="sleep 600", score_timeout_s=0.2)
+    assert (hung["status"], hung["score"]["status"]) == ("ok", "timeout")
+
+
+def test_deleted_sandbox_ends_its_run(server):
+    run = Run.start(server, "echo ready; sleep 600").wait_for_output("ready")
+    ok(server.request("DELETE", f"/v1/sandboxes/{ok(run.get())['sandbox']}"))
+    done = run.wait()
+    assert (done["error"]["type"], done["output"]) == ("sandbox_lost", "ready\n")
+
+
+def test_result_files_are_bounded_and_only_the_sandboxes(server, tmp_path):
+    (tmp_path / "canary").write_text("the host's")
+    task = f"""
+        ln -s {tmp_path}/canary "$results_dir/0-link"; mkfifo "$results_dir/0-pipe"
+        for i in {{100..220}}; do echo $i > "$results_dir/$i"; done
+    """
+    done = finish(server, task)
+    assert [each["path"] for each in done["files"]] == [str(i) for i in range(100, 200)]
+    assert b"at most 100" in Run(server, done["id"]).read("/log")
+
+
+def test_installation_is_made_once_even_for_runs_that_come_together(server):
+    fields = {"recipe": 'install: echo $RANDOM$RANDOM > mark\nrun: cat "$agent_dir/mark"'}
+    runs = [Run.start(server, "any", **fields) for _ in range(3)]
+    done = [run.wait() for run in runs] + [finish(server, "any", **fields)]
+    assert len({each["output"] for each in done}) == 1 and done[0]["output"].strip().isdigit()
+    assert [each["installed_before"] for each in done] == [False, True, True, True]
+    assert step_names(done[0])[:3] == INSTALLING and step_names(done[3])[0] == "sandbox"
+    fresh = finish(server, "any", reinstall=True, **fields)
+    assert fresh["output"] != done[0]["output"] and not fresh["installed_before"]
+
+
+def test_no_run_changes_the_installation(server):
+    assert finish(server, 'echo spoilt > "$agent_dir/proof"')["status"] == "ok"
+    assert finish(server, 'cat "$agent_dir/proof"')["output"] == "installed\n"
+
+
+def test_failed_step_stops_with_its_code_and_log(server):
+    broken = recipe("""
+        pre_init: [export FROM=pre_init]
+        install:
+          - echo "$FROM"
+          - |
+            (echo no such thing; exit 42)
+            echo never
+        post_init: echo never
+        run: "true"
+    """)
+    before = listed(server)
+    for _ in range(2):
+        done = ok(server.post("/v1/agent-inits", {"recipe": broken}), 201)
+        assert done["error"] == {
+            "type": "step_failed",
+            "message": "install: it exited with code 42: no such thing",
+            "step": "install",
+        }
+        assert [step["exit_code"] for step in done["steps"]] == [0, 0, 0, 42]
+        assert Run(server, done["id"]).read("/log") == b"pre_init\nno such thing\n"
+    wait_until(lambda: set(listed(server)) <= set(before), "its sandbox is gone")
+    slow = "install: [{command: sleep 600, timeout_s: 0.2}]\nrun: x"
+    assert ok(server.post("/v1/agent-inits", {"recipe": slow}), 201)["status"] == "timeout"
+
+
+def test_only_installing_has_a_network_unless_the_run_asks(server, index):
+    index.files["/hello"] = b"hello"
+    fetch = (
+        f"python3 -c 'import urllib.request as u; print(u.urlopen(\"{index.url}/hello\").read())'"
+    )
+    fields = {"recipe": f'install: |\n  {fetch} > fetched\nrun: source "$task_file"'}
+    offline = finish(server, f'cat "$agent_dir/fetched"; {fetch}', **fields)
+    assert offline["output"].startswith("b'hello'\nTraceback") and offline["status"] == "error"
+    assert finish(server, fetch, network=[index.address], **fields)["output"] == "b'hello'\n"
+
+
+def test_key_and_installers_settings_stay_out_of_the_sandbox(server, index):
+    task = "cat /proc/[0-9]*/environ 2>/dev/null || :; set; ls /dev/shm; cat /.agent/ask.py"
+    output = finish(server, task)["output"]
+    assert "PATH=" in output and MODEL_KEY not in output and index.address not in output
+
+
+@pytest.mark.slow
+def test_python_runtime_serves_an_image_that_has_none(server, index, registry):
+    code = "import sqlite3, ssl, sys\ndef main(): print('agent on', sys.prefix)"
+    index.wheel("toy", files={"toy.py": code}, scripts={"toy": "toy:main"})
+    text = recipe("""
+        runtime: {type: python, version: ">=3.8"}
+        install: pip install toy
+        run: '"$bin_dir/toy"; type -P python3 || echo none; pwd; echo "# seen" >> calc.py'
+    """)
+    env = {"PYTHONPATH": "/nowhere", "PYTHONHOME": "/nowhere"}
+    runs = [Run.start(server, "any", recipe=text, image=registry.reference, env=env) for _ in "ab"]
+    for done in (run.wait() for run in runs):
+        assert done["output"] == "agent on /.agent\nnone\n/testbed\n", done
+        assert "+# seen" in done["patch"]
+    assert registry.asked_for("latest") == 1
+    assert finish(server, "any", recipe=text)["installed_before"]
+
+
+def test_runtime_of_another_version_says_how_to_get_it(server):
+    done = finish(server, "any", recipe="runtime: {type: python, version: '2.7'}\nrun: x")
+    assert "hutch env create python-2.7" in done["error"]["message"]
+
+
+def test_source_comes_from_git_or_an_upload(server, index, tmp_path):
+    source = make_project(tmp_path / "source", {"version": "1\n"})
+    git(source, "tag", "v1")
+    (source / "version").write_text("2\n")
+    git(source, "commit", "-qam", "Second")
+    git(source, "update-server-info")
+    for path in filter(lambda path: path.is_file(), (source / ".git").rglob("*")):
+        index.files[f"/agent.git/{path.relative_to(source / '.git')}"] = path.read_bytes()
+    index.files["/agent.git/info/refs?service=git-upload-pack"] = index.files[
+        "/agent.git/info/refs"
+    ]
+    text = f'source: {index.url}/agent.git#v1\nrun: cat "$source_dir/version"'
+    assert finish(server, "any", recipe=text)["output"] == "1\n"
+    for version, was_installed in ("2\n", False), (None, True), ("3\n", False):
+        if version:
+            (source / "version").write_text(version)
+        done = finish(server, "any", recipe=text, source_upload=upload(server, source))
+        assert done["output"] == (source / "version").read_text()
+        assert done["installed_before"] == was_installed
+    missing = finish(server, "any", recipe=text, source=f"{index.url}/agent.git#v9")
+    assert "no branch, tag or commit v9" in missing["error"]["message"]
+
+
+def test_init_leaves_a_sandbox_for_commands_and_runs(server, model):
+    model.script("one", "two")
+    fields = {
+        "recipe": TOY,
+        "model": {"name": "chosen", "port": 9000},
+        "files": files({"a": "1\n"}),
+    }
+    made = ok(server.post("/v1/agent-inits", fields), 201)
+    assert (made["kind"], made["status"]) == ("init", "ok")
+    path = f"/v1/sandboxes/{made['sandbox']}"
+    command = "cat $agent_dir/proof; echo $model_url; : </dev/tcp/127.0.0.1/9000"
+    said = ok(server.post(f"{path}/sessions/agent/run", {"command": command}))
+    assert (said["output"], said["exit_code"]) == ("installed\nhttp://127.0.0.1:9000/v1\n", 0)
+    for word in "one", "two":
+        done = finish(server, f"ask {word} >> a", sandbox=made["sandbox"])
+        assert [line for line in done["patch"].splitlines()[4:] if line[0] == "+"] == [f"+{word}"]
+    assert [request.json["model"] for request in model.requests] == ["chosen"] * 2
+
+    other = finish(server, "any", recipe="install: 'true'\nrun: x", sandbox=made["sandbox"])
+    assert "another agent" in other["error"]["message"]
+    busy = Run.start(server, "sleep 600", sandbox=made["sandbox"])
+    second = server.post("/v1/agent-runs", request_for("true", sandbox=made["sandbox"]))
+    assert refusal(second) == (409, "exists")
+    busy.cancel()
+    ok(server.request("DELETE", path))
+
+
+def test_kept_sandbox_has_the_agents_files(server):
+    done = finish(server, "echo a > made", keep_sandbox=True, ttl_s=500)
+    path = f"/v1/sandboxes/{done['sandbox']}"
+    assert server.get(f"{path}/files?path=made").body == b"a\n"
+    assert ok(server.get(path))["ttl_s"] == 500
+    ok(server.request("DELETE", path))
+
+
+@pytest.mark.slow
+def test_controller_answers_a_batch_and_its_time_is_not_the_agents(server):
+    fields = {"model": {"mode": "controller"}, "batch": "b1", "task_id": "t", "timeout_s": 3}
+    with server.open("GET", "/v1/model-events?batch=b1", None, EVENTS) as response:
+        runs = [Run.start(server, 'exit "$(ask code)"', sample=n, **fields) for n in (0, 1)]
+        events = read_events(response)
+        asked = [next(events)[1] for _ in runs]
+        wait_until(lambda: ok(runs[0].get())["usage"]["waiting_ms"] > 3200, "the timeout is past")
+        for request in reversed(asked):
+            answer = {"response": Say(str(request["sample"])).completion()}
+            ok(server.post(f"/v1/model-requests/{request['id']}/answer", answer))
+        rest = [next(events)[1] for _ in range(4)]
+    for sample, run in enumerate(runs):
+        end, result = (event for event in rest if event["agent_run"] == run.id)
+        assert (end["event"], end["task"], end["exit_code"]) == ("end", "t", sample)
+        assert result["result"]["exit_code"] == run.wait()["exit_code"] == sample
+
+
+def test_controller_that_vanishes_ends_the_run_and_resume_tries_again(server):
+    model = {"mode": "controller", "controller_timeout_s": 0.2}
+    fields = {"model": model, "batch": "b2", "task_id": "t", "resume": True}
+    done = finish(server, "ask a || sleep 600", **fields)
+    assert done["error"]["type"] == "controller_timeout"
+    assert Run(server, done["id"]).trajectory[0]["request"]["messages"][0]["content"] == "a"
+    again = finish(server, "exit 1", **fields)
+    assert ok(server.post("/v1/agent-runs", request_for("true", **fields))) == again
+
+
+def test_runs_outlast_the_server(start_server, each_account):
+    options = {"account": each_account, "warm": False, "pool_size": 1, "agents_concurrency": 1}
+    first = start_server(**options)
+    done = finish(first, "echo a > made", recipe=MUTE_TOY)
+    assert done["status"] == "ok", done
+    cut = Run.start(first, "echo ready; sleep 600", recipe=MUTE_TOY).wait_for_output("ready")
+    queued, dropped = (Run.start(first, "true", recipe=MUTE_TOY) for _ in "ab")
+    assert ok(queued.get())["state"] == "queued" and dropped.cancel()["steps"] == []
+    record = each_account.data_dir / "store/agent-runs" / cut.id / "run.json"
+    wait_until(lambda: '"step":"run"' in record.read_text(), "its record says that it runs")
+    first.kill()
+
+    second = start_server(**options, agents_keep=4)
+    assert ok(Run(second, done["id"]).get()) == done
+    interrupted = Run(second, cut.id).wait()
+    assert (interrupted["status"], interrupted["output"]) == ("interrupted", "ready\n")
+    assert Run(second, queued.id).wait()["status"] == "interrupted"
+    wait_until(lambda: not listed(second), "no sandbox is left")
+    assert finish(second, "true", recipe=MUTE_TOY)["installed_before"]
+    page = ok(second.get("/v1/agent-runs?limit=3&state=ended"))
+    rest = ok(second.get(f"/v1/agent-runs?after={page['next']}"))
+    assert [run["id"] for run in page["runs"][1:] + rest["runs"]] == [dropped.id, queued.id, cut.id]
+    refused = second.post("/v1/agent-runs", request_for("true"))
+    assert "HUTCH_MODEL_URL" in refused.json["error"]["message"]
+
+
+def test_shipped_recipes_are_listed(server, document):
+    agents = ok(server.get("/v1/agents"))
+    validate(document, agents, named("AgentList"))
+    assert {agent["name"]: agent["runtime"]["type"] for agent in agents["agents"]} == {
+        "iflow-cli": "node",
+        "mini-swe-agent": "python",
+        "qwen-code": "node",
+        "swe-agent": "python",
+    }
+    assert "pip install" in ok(server.get("/v1/agents/mini-swe-agent"))["recipe"]
+    validate(document, ok(server.get("/v1/agent-runs")), named("AgentRunList"))
+
+
+@pytest.mark.parametrize(("route", "schema"), [("inits", "Init"), ("runs", "Run")])
+def test_fields_are_the_documents(server, document, route, schema):
+    accepted = choices_in(server.post(f"/v1/agent-{route}", {"unknown": 1}))
+    assert accepted == set(properties(document, f"Agent{schema}Request"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"task": None}, "task: is missing"),
+        ({"task": " \n"}, "task: must be a string that is not blank"),
+        ({"task": "a\0b"}, "without NUL"),
+        ({"task": "x" * (2**20 + 1)}, "task: it is over"),
+        ({"recipe": None}, "agent: is missing"),
+        ({"recipe": None, "agent": "mini"}, "use iflow-cli, mini-swe-agent"),
+        ({"agent": "../x", "recipe": TOY}, "agent: a name has"),
+        ({"project_path": "relative"}, "project_path: must be an absolute"),
+        ({"project_path": "/a/../b"}, "project_path: must be an absolute"),
+        ({"project_upload": "../../api-key"}, "project_upload: there is no such upload"),
+        ({"base_commit": "--help"}, "base_commit: must be"),
+        ({"source": "ext::sh -c x"}, "source: must be a git URL"),
+        ({"image": "a b"}, "image: "),
+        ({"image": "a", "environment": "b"}, "cannot go with image"),
+        ({"sandbox": "a", "limits": {"memory_mb": 99}}, "cannot go with sandbox"),
+        ({"environment": "absent"}, "environment: "),
+        ({"timeout_s": 0}, "timeout_s: must be"),
+        ({"sample": 1.5}, "sample: must be"),
+        ({"resume": True}, "needs batch and task_id"),
+        ({"model": {"mode": "x"}}, "model: mode"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_request_names_its_field(server, fields, message):
+    response = server.post("/v1/agent-runs", request_for("true") | fields)
+    assert response.status in (400, 404) and message in response.json["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("install: x", "1: run: it is missing"),
+        ("run: x\ninstal: y", "2: instal: there is no such key; use format, description"),
+        ("run: x\nrun: y", "2: run: it is given twice"),
+        ("run: x\nruntime:\n  type: ruby", "3: runtime.type: must be python or node"),
+        ("run: x\nruntime: {type: node, version: 'x; y'}", "2: runtime.version: must be like"),
+        ("run: x\ntimeouts:\n  run_s: soon", "3: timeouts.run_s: must be a number"),
+        ("run: x\ninstall:\n  - a\n  - echo a: b", "4: install.echo a: there is no such key"),
+        ("run: x\nenv:\n  A: ${tsak}", "3: env.A: ${tsak} is unknown; use agent_dir"),
+        ("run: x\nenv:\n  A B: c", "3: env.A B: a variable's name"),
+        ("run: x\nfiles:\n  a: ${task", "3: files.a: a ${ has no }"),
+        ("run: x\ninstall:\n\t- a", "3: install: not valid YAML"),
+        ("run: &a x\ninstall: *a", "2: install: aliases and tags"),
+        ("run: " + "[" * 5000, "1: run: "),
+        ("run: x\n---\nrun: y", "2: a second document"),
+        ("format: 2\nrun: x", "1: format: must be 1"),
+        ("- a", '1: must be lines of the form "key: value"'),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_broken_recipe_names_its_line_and_key(server, text, message):
+    response = server.post("/v1/agent-inits", {"recipe": text})
+    assert response.status == 400
+    assert response.json["error"]["message"].startswith(f"recipe:{message}")
