@@ -168,6 +168,7 @@ server_sources = file_sources + model_wire_sources + files(
   'cli/env_report.c',
   'cli/local.c',
   'cli/loop.c',
+  'cli/private_server.c',
   'cli/refused_hosts.c',
   'cli/remote.c',
   'cli/run.c',

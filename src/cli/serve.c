@@ -14,6 +14,7 @@
 #include "cli/command.h"
 #include "cli/data_dir.h"
 #include "cli/loop.h"
+#include "cli/private_server.h"
 #include "net/listener.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -24,6 +25,8 @@ struct server {
     struct api_door doors[2];
     struct http_server *http[2];
     struct event *stops[COUNT(stop_signals)];
+    bool is_private;
+    struct private_server *private;
     struct buffer key;
     struct buffer url;
     char *data_path;
@@ -65,19 +68,26 @@ static void on_healthy(void *context)
     if (server->api.ports)
         log_info("sandboxes' ports are served on %s", ports_address(server->api.ports));
     log_info("listening on %s", server->url.data);
+    if (server->private)
+        private_server_announce(server->private, server->api.engine);
 }
 
 static void on_broken(void *context, const struct error *why)
 {
     struct server *server = context;
+    private_server_give_up(server->private);
     log_error("cannot make sandboxes: %s; run `hutch doctor` to see how to mend this", why->text);
     server->exit_code = EXIT_FAILURE;
     (void)event_base_loopbreak(server->api.loop);
 }
 
-static void on_stop(UNUSED evutil_socket_t signal, UNUSED short what, void *loop)
+static void on_stop(UNUSED evutil_socket_t signal, UNUSED short what, void *context)
 {
-    (void)event_base_loopbreak(loop);
+    const struct server *server = context;
+    if (server->private)
+        private_server_stop(server->private);
+    else
+        (void)event_base_loopbreak(server->api.loop);
 }
 
 static int choose_key(struct server *server, struct error *err)
@@ -102,26 +112,50 @@ static int open_door(struct server *server, bool owner_only, int listener, struc
                             &server->http[owner_only], err);
 }
 
+static int claim_data_dir(struct server *server, struct error *err)
+{
+    const char *path = server->settings->data_dir;
+    server->data_dir = server->is_private
+                           ? private_server_open(server->api.loop, path, &server->private, err)
+                           : data_dir_claim(path, err);
+    if (server->data_dir < 0)
+        return error_result(err);
+    if (server->private)
+        path = private_server_folder(server->private);
+    server->data_path = realpath(path, NULL);
+    return server->data_path ? 0 : error_errno(err, "find %s", path);
+}
+
+static int open_ports(struct server *server, struct error *err)
+{
+    const char *address = server->settings->listen;
+    if (server->private) {
+        /* There may be many, so none takes an address that the operator has chosen. */
+        address = "127.0.0.1:0";
+        if (!span_is(span_of(server->api.config.ports.listen), "off"))
+            server->api.config.ports.listen = NULL;
+        buffer_printf(&server->url, "unix:%s/" LOCAL_SOCKET, server->data_path);
+    } else if (open_door(server, false, listen_tcp(address, "--listen", &server->url, err), err) <
+               0) {
+        return error_result(err);
+    }
+    return ports_open(&server->api, address, &server->api.ports, err);
+}
+
 static int open_server(struct server *server, struct error *err)
 {
     const struct settings *settings = server->settings;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    server->data_dir = data_dir_claim(settings->data_dir, err);
-    if (server->data_dir < 0)
+    if (claim_data_dir(server, err) < 0)
         return error_result(err);
-    server->data_path = realpath(settings->data_dir, NULL);
-    if (!server->data_path)
-        return error_errno(err, "find %s", settings->data_dir);
 
     struct engine_config engine = settings->engine;
+    engine.data_dir = server->data_path;
     engine.store_use = STORE_SERVE;
     struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
-    if (choose_key(server, err) < 0 ||
-        open_door(server, false, listen_tcp(settings->listen, "--listen", &server->url, err), err) <
-            0 ||
-        ports_open(&server->api, settings->listen, &server->api.ports, err) < 0 ||
+    if (choose_key(server, err) < 0 || open_ports(server, err) < 0 ||
         open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
         engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0 ||
         models_open(server->api.loop, &settings->model, server->api.engine, &server->api.models,
@@ -156,6 +190,7 @@ static void close_server(struct server *server)
     engine_drop(&server->api.engine);
     for (size_t i = 0; i < COUNT(server->stops); i++)
         event_free(server->stops[i]);
+    private_server_drop(&server->private);
     fd_drop(&server->data_dir);
     string_drop(&server->data_path);
     buffer_drop(&server->key);
@@ -167,13 +202,15 @@ static int serve(const struct invocation *invocation)
     AUTO(loop_drop) struct event_base *loop = loop_new();
     struct server server = {.settings = &invocation->settings,
                             .api = {.config = invocation->settings.api, .loop = loop},
+                            .is_private = invocation_option(invocation, "private"),
                             .data_dir = -1};
     for (size_t i = 0; i < COUNT(stop_signals); i++) {
-        server.stops[i] = evsignal_new(loop, stop_signals[i], on_stop, loop);
+        server.stops[i] = evsignal_new(loop, stop_signals[i], on_stop, &server);
         (void)event_add(server.stops[i], NULL);
     }
     struct error err;
     if (open_server(&server, &err) < 0) {
+        private_server_give_up(server.private);
         log_error("%s", err.text);
         server.exit_code = err.code == EINVAL ? EXIT_USAGE : EXIT_FAILURE;
     } else {
@@ -183,6 +220,12 @@ static int serve(const struct invocation *invocation)
     return server.exit_code;
 }
 
+static const struct option options[] = {
+    {.name = "private",
+     .help = "serve one program, on a socket whose path is printed, until stdin ends"},
+    {0},
+};
+
 const struct command serve_commands[] = {
     {
         .name = "serve",
@@ -190,6 +233,7 @@ const struct command serve_commands[] = {
         .examples = "  hutch serve\n"
                     "  hutch serve --listen 0.0.0.0:9385 --limits-memory-mb 1024\n"
                     "  hutch serve --config hutch.yaml\n",
+        .options = options,
         .lists_settings = true,
         .run = serve,
     },

@@ -86,6 +86,9 @@ void box_stop_clock(struct box *box);
 struct box_task *box_set_network(struct box *box, struct network_policy **narrowed,
                                  struct box_task_events events);
 
+/* Whether the files of something deleted are kept until its deletion is stored. */
+bool boxes_are_erasing(const struct boxes *boxes);
+
 /* Fails with ENOENT. The result is valid within the loop's turn, or while a visit shows it. */
 int boxes_find(struct boxes *boxes, struct span id, struct box **out, struct error *err);
 

@@ -36,6 +36,11 @@ void boxes_erase(struct boxes *boxes, enum ledger_table table, const char *id,
     LIST_INSERT_HEAD(&boxes->erasures, erasure, entry);
 }
 
+bool boxes_are_erasing(const struct boxes *boxes)
+{
+    return !LIST_EMPTY(&boxes->erasures);
+}
+
 void erasures_drop(struct boxes *boxes)
 {
     for (struct erasure *next, *erasure = LIST_FIRST(&boxes->erasures); erasure; erasure = next) {
