@@ -161,7 +161,7 @@ void recordings_list(const struct recordings *recordings, struct buffer *out)
     if (all)
         qsort(all, count, sizeof *all, newest_first);
     buffer_add_text(out, "{\"recordings\":[");
-    for (size_t i = 0; i < count && i < RECORDINGS_LISTED; i++) {
+    for (size_t i = 0; all && i < count && i < RECORDINGS_LISTED; i++) {
         json_write_separator(out);
         buffer_printf(out, "{\"id\":\"%s\",\"bytes\":%lld", all[i].id.text, (long long)all[i].size);
         json_write_time_member(out, "modified_at", all[i].modified, 3);

@@ -58,7 +58,8 @@ static struct node *child_of(struct stream_reader *reader, struct node *parent, 
     struct node *child = NEW(struct node);
     buffer_add_span(&child->name, name);
     reader->size += sizeof *child + child->name.capacity;
-    APPEND(parent->children, parent->count) = child;
+    parent->children = memory_resize(parent->children, (parent->count + 1) * sizeof(struct node *));
+    parent->children[parent->count++] = child;
     return child;
 }
 

@@ -312,7 +312,7 @@ int upstream_call_start(struct upstreams *upstreams, const struct upstream_reque
                         struct upstream_events events, struct upstream_call **out,
                         struct error *err)
 {
-    struct endpoint endpoint;
+    struct endpoint endpoint = {0};
     if (choose(upstreams->config, request->choice, &endpoint, err) < 0)
         return error_result(err);
     AUTO(upstream_call_drop) struct upstream_call *call = NEW(struct upstream_call);

@@ -71,7 +71,7 @@ static int read_address(const struct options *options, const char *usual_host,
 static int ask(const struct options *options, const char *route, const char *body,
                struct error *err)
 {
-    struct sockaddr_in address;
+    struct sockaddr_in address = {0};
     struct timeval patience = {.tv_sec = REPLY_TIMEOUT_S};
     if (read_address(options, "127.0.0.1", &address, err) < 0)
         return error_result(err);
@@ -91,7 +91,7 @@ static int ask(const struct options *options, const char *route, const char *bod
 
 static int open_listener(const struct options *options, struct error *err)
 {
-    struct sockaddr_in address;
+    struct sockaddr_in address = {0};
     if (read_address(options, "0.0.0.0", &address, err) < 0)
         return error_result(err);
     AUTO(fd_drop) int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
