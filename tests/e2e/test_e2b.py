@@ -256,6 +256,16 @@ def test_a_waiting_cell_gets_its_headers_at_once_and_no_line_is_blank(box):
     ]
 
 
+def test_a_client_that_reads_late_gets_all_output_while_the_cell_still_runs(box):
+    code = "for _ in range(40): print('\\0' * 99_999, flush=True)\n!touch printed; sleep 600"
+    with box.open("POST", "/execute", {"code": code}) as response:
+        wait_until(lambda: box.request("POST", STAT, {"path": "printed"}).status == 200, "printed")
+        size = 0
+        while size < 4_000_000:
+            size += len(json.loads(response.readline()).get("text", ""))
+    assert size == 4_000_000
+
+
 @pytest.mark.parametrize(
     ("body", "status", "mention"),
     [

@@ -27,7 +27,7 @@ TEST(frames_are_taken_only_when_whole)
     for (size_t size = 0; size <= stream.size; size++) {
         struct span rest = {stream.data, size};
         assert_int_equal(connect_frame_next(&rest, &message, &err), size == stream.size);
-        assert_int_equal(rest.size, size % stream.size);
+        assert_int_equal(rest.size, size == stream.size ? 0 : size);
     }
     assert_true(span_is(message, "{}"));
     assert_int_equal(connect_frame_next(&BYTES("\1\0\0\0\0"), &message, &err), -ENOTSUP);
@@ -175,6 +175,19 @@ TEST(a_bundle_becomes_a_result)
                        "\"extra\":{\"data_is_truncated\":true,\"x/y\":[1]}}");
 }
 
+TEST(a_table_of_empty_rows_does_not_swell)
+{
+    AUTO(buffer_drop) struct buffer bundle = {0};
+    AUTO(buffer_drop) struct buffer line = {0};
+    buffer_add_text(&bundle, "{\"application/vnd.hutch.table+json\":{\"columns\":[");
+    for (int i = 0; i < 2000; i++)
+        buffer_add_text(&bundle, i == 1000 ? "0],\"data\":[" : "0,");
+    buffer_add_text(&bundle, "0]}}");
+    e2b_write_result(&line, buffer_span(&bundle), false);
+    assert_json(buffer_span(&line));
+    assert_true(line.size < 3 * bundle.size);
+}
+
 TEST(any_bundle_becomes_one_line_of_json)
 {
     uint64_t seed = 4;
@@ -199,4 +212,5 @@ RUN_TESTS(cmocka_unit_test(frames_are_taken_only_when_whole),
           cmocka_unit_test(damaged_arguments_are_read_or_refused),
           cmocka_unit_test(gzip_comes_out_whole_or_is_refused),
           cmocka_unit_test(a_bundle_becomes_a_result),
+          cmocka_unit_test(a_table_of_empty_rows_does_not_swell),
           cmocka_unit_test(any_bundle_becomes_one_line_of_json))

@@ -11,6 +11,7 @@
 #define KEEPALIVE_S 5
 /* How long the start of a line waits for its end, so that one print is one item. */
 #define LINE_PATIENCE_S 0.1
+#define MAX_WITHHELD (64 * KIB)
 
 enum extent { WHOLE_LINES, WHOLE_CHARACTERS, EVERYTHING };
 
@@ -21,7 +22,7 @@ struct cell_call {
     size_t err_sent;
     size_t displays_sent;
     bool has_begun;
-    bool withholds;               /* the start of a line */
+    bool withholds;               /* the start of a line, or what a slow client has no room for */
     struct session_call *command; /* in place of a cell, for bash */
     struct buffer command_output; /* that has not been sent */
 };
@@ -48,11 +49,12 @@ static size_t send_output(struct e2b_call *call, const char *stream, struct span
                           enum extent extent)
 {
     AUTO(buffer_drop) struct buffer line = {0};
-    const char *last = bytes.size > 0 ? memrchr(bytes.data, '\n', bytes.size) : NULL;
-    if (extent == WHOLE_LINES)
+    if (extent == WHOLE_LINES && bytes.size <= MAX_WITHHELD) {
+        const char *last = memrchr(bytes.data, '\n', bytes.size);
         bytes.size = last ? (size_t)(last + 1 - bytes.data) : 0;
-    else if (extent == WHOLE_CHARACTERS)
+    } else if (extent != EVERYTHING) {
         bytes.size = utf8_complete_size(bytes);
+    }
     if (bytes.size == 0)
         return 0;
     buffer_printf(&line, "{\"type\":\"%s\",\"text\":", stream);
@@ -73,6 +75,13 @@ static void send_outputs(struct cell_call *self, size_t out_end, size_t err_end,
 
 static void on_beat(struct e2b_call *call);
 
+static void withhold(struct cell_call *self, bool withholds)
+{
+    if (withholds != self->withholds)
+        e2b_call_beat(&self->call, withholds ? LINE_PATIENCE_S : KEEPALIVE_S, on_beat);
+    self->withholds = withholds;
+}
+
 static void send_news(struct cell_call *self, enum extent extent)
 {
     const struct cell_result *result = cell_result_of(self->cell);
@@ -92,11 +101,8 @@ static void send_news(struct cell_call *self, enum extent extent)
         http_charge(self->call.base.request, line.size);
     }
     send_outputs(self, result->run.out.size, result->run.err.size, extent);
-    bool withholds = extent == WHOLE_LINES && (self->out_sent < result->run.out.size ||
-                                               self->err_sent < result->run.err.size);
-    if (withholds != self->withholds)
-        e2b_call_beat(&self->call, withholds ? LINE_PATIENCE_S : KEEPALIVE_S, on_beat);
-    self->withholds = withholds;
+    withhold(self, extent == WHOLE_LINES && (self->out_sent < result->run.out.size ||
+                                             self->err_sent < result->run.err.size));
 }
 
 static void on_beat(struct e2b_call *call)
@@ -110,7 +116,11 @@ static void on_beat(struct e2b_call *call)
 
 static void on_progress(void *context)
 {
-    send_news(context, WHOLE_LINES);
+    struct cell_call *self = context;
+    if (self->call.base.unsent.size > BOX_CALL_BACKLOG)
+        withhold(self, true);
+    else
+        send_news(self, WHOLE_LINES);
 }
 
 static void send_error(struct e2b_call *call, const char *name, struct span value,

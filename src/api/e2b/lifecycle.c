@@ -296,9 +296,9 @@ static void delete_snapshot(struct api *api, struct http_request *request)
         e2b_refuse(request, e2b_refusal(&err));
 }
 
-#define ROUTE(verb, pattern, handler) E2B_CONTROL_ROUTE(verb, pattern, .handle = handler)
+#define ROUTE(verb, pattern, handler) E2B_CONTROL_ROUTE(verb, pattern, .handle = (handler))
 #define BODY_ROUTE(verb, pattern, handler)                                                         \
-    E2B_CONTROL_ROUTE(verb, pattern, .takes_body = true, .handle = handler)
+    E2B_CONTROL_ROUTE(verb, pattern, .takes_body = true, .handle = (handler))
 
 const struct route e2b_lifecycle_routes[] = {
     BODY_ROUTE("POST", "/v2/sandboxes", create),

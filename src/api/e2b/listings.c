@@ -115,13 +115,15 @@ static void list_sandboxes(struct api *api, struct http_request *request, bool o
         return;
     }
     struct boxes *boxes = engine_boxes(api->engine);
-    const struct box **found = NULL;
+    struct match {
+        const struct box *box;
+    } *found = NULL;
     size_t count = 0;
     for (const struct box *box = NULL; (box = boxes_next(boxes, box));)
         if (matches(box, &query, page.cursor))
-            APPEND(found, count) = box;
+            APPEND(found, count) = (struct match){box};
     for (size_t i = 0; i < count; i++) {
-        const struct box *box = found[query.oldest_first ? count - 1 - i : i];
+        const struct box *box = found[query.oldest_first ? count - 1 - i : i].box;
         if (!page_admit(&page, request, box_facts_of(box).created_us))
             break;
         e2b_write_detail(&page.body, api, box);

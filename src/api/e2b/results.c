@@ -3,8 +3,7 @@
 #include "base/json.h"
 
 #define TABLE_TYPE "application/vnd.hutch.table+json"
-/* A guest may send any table, and short rows are filled out. */
-#define MAX_TABLE_CELLS 1000000
+#define MAX_TABLE_ROWS 100000
 
 static const struct {
     const char *media_type;
@@ -50,9 +49,12 @@ static bool write_table(struct buffer *out, struct span table)
     struct span columns = json_or_empty(json_get(table, "columns"), JSON_IS_ARRAY);
     struct span data = json_or_empty(json_get(table, "data"), JSON_IS_ARRAY);
     AUTO(buffer_drop) struct buffer storage = {0};
+    /* No whole table has more. Short rows are filled out, which must not multiply a guest's bytes.
+     */
+    size_t most_cells = table.size / 2;
     size_t row_count = 0;
     size_t column_count = 0;
-    for (struct span row; row_count < MAX_TABLE_CELLS && json_next_element(&data, &row);
+    for (struct span row; row_count < MAX_TABLE_ROWS && json_next_element(&data, &row);
          row_count++) {
         row = json_or_empty(row, JSON_IS_ARRAY);
         buffer_add(&storage, &row, sizeof row);
@@ -60,7 +62,7 @@ static bool write_table(struct buffer *out, struct span table)
     struct span *rows = (struct span *)(void *)storage.data;
     buffer_add_text(out, ",\"data\":{");
     for (struct span name;
-         (column_count + 1) * row_count <= MAX_TABLE_CELLS && json_next_element(&columns, &name);
+         (column_count + 1) * row_count <= most_cells && json_next_element(&columns, &name);
          column_count++) {
         json_write_separator(out);
         write_column_name(out, name);

@@ -4,7 +4,7 @@
 #define REFUSER(name, text)                                                                        \
     static void name(UNUSED struct api *api, struct http_request *request)                         \
     {                                                                                              \
-        e2b_refuse(request, (struct refusal){.status = 501, .message = text});                     \
+        e2b_refuse(request, (struct refusal){.status = 501, .message = (text)});                   \
     }
 
 REFUSER(templates, "template builds and tags are not supported by Hutch; make an environment with "
@@ -17,7 +17,7 @@ REFUSER(logs, "sandbox logs are not supported by Hutch; read each command's own 
 REFUSER(retention, "paused retention is not supported by Hutch; kill the sandbox when it is done")
 
 #define ROUTE(verb, pattern, handler)                                                              \
-    E2B_CONTROL_ROUTE(verb, pattern, .takes_body = true, .handle = handler)
+    E2B_CONTROL_ROUTE(verb, pattern, .takes_body = true, .handle = (handler))
 
 const struct route e2b_unsupported_routes[] = {
     ROUTE("POST", "/v3/templates", templates),

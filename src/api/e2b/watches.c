@@ -185,23 +185,26 @@ static int create_watcher(void *context, struct fields *message, struct error *e
     return watch(context, message, err);
 }
 
-static int find_watcher(const struct box_call *call, struct fields *message,
-                        struct e2b_watcher **out, struct error *err)
+/* NULL, with an error, unless this sandbox has the one that the message names. */
+static struct e2b_watcher *find_watcher(const struct box_call *call, struct fields *message,
+                                        struct error *err)
 {
     const char *id = fields_string(message, "watcherId", REQUIRED);
     if (e2b_fields_check(message, err) < 0)
-        return error_result(err);
-    for (*out = LIST_FIRST(&call->api->e2b.watchers); *out; *out = LIST_NEXT(*out, entry))
-        if ((*out)->visit.box == call->visit.box && span_is(buffer_span(&(*out)->id), id))
-            return 0;
-    return error_set(err, ENOENT, "watcher with id %.80s not found", id);
+        return NULL;
+    struct e2b_watcher *each = NULL;
+    LIST_FOREACH(each, &call->api->e2b.watchers, entry)
+    if (each->visit.box == call->visit.box && span_is(buffer_span(&each->id), id))
+        return each;
+    (void)error_set(err, ENOENT, "watcher with id %.80s not found", id);
+    return NULL;
 }
 
 static int take_events(void *context, struct fields *message, struct error *err)
 {
     struct e2b_call *call = context;
-    struct e2b_watcher *watcher = NULL;
-    if (find_watcher(&call->base, message, &watcher, err) < 0)
+    struct e2b_watcher *watcher = find_watcher(&call->base, message, err);
+    if (!watcher)
         return error_result(err);
     if (watcher->unread.size == 0 && watcher->failure.code) {
         *err = watcher->failure;
@@ -217,8 +220,8 @@ static int take_events(void *context, struct fields *message, struct error *err)
 
 static int remove_watcher(void *context, struct fields *message, struct error *err)
 {
-    struct e2b_watcher *watcher = NULL;
-    if (find_watcher(context, message, &watcher, err) < 0)
+    struct e2b_watcher *watcher = find_watcher(context, message, err);
+    if (!watcher)
         return error_result(err);
     watcher_free(watcher);
     e2b_call_reply(context, span_of("{}"));
