@@ -57,7 +57,9 @@ int workspace_write(struct workspace *workspace, struct span bytes, struct error
 bool workspace_is_full(void)
 {
     struct statfs disk;
-    return statfs(".", &disk) == 0 && (disk.f_bavail == 0 || disk.f_ffree == 0);
+    /* gVisor counts no inodes. */
+    return statfs(".", &disk) == 0 &&
+           (disk.f_bavail == 0 || (disk.f_files > 0 && disk.f_ffree == 0));
 }
 
 struct collector {

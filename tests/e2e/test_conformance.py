@@ -111,6 +111,7 @@ def test_an_exception_has_only_the_programs_frames(server):
 def test_a_script_keeps_its_exit_code(server):
     reply = run(server, "import sys; print(__name__); sys.exit(7)")
     assert (reply["status"], reply["exit_code"], reply["stdout"]) == ("error", 7, "__main__\n")
+    assert reply["error"]["type"] == "nonzero_exit"
 
 
 def test_an_input_may_shadow_a_standard_module(server):
