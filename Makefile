@@ -13,11 +13,11 @@ PYTEST := $(PYTHON) -m pytest tests/e2e -n 4 --dist worksteal $(PYTEST_ARGS)
 	test-tools test-build sanitize-build lint format bench clean distclean
 
 all:
-	@scripts/setup.sh build
+	@scripts/setup.sh build console
 	@scripts/build.sh build
 
 run:
-	@scripts/setup.sh build guests
+	@scripts/setup.sh build console guests
 	@scripts/build.sh build
 	@scripts/demo.sh
 
@@ -28,7 +28,7 @@ test-quick: test-unit
 	$(PYTEST) -m "not slow" --one-mode
 
 test-tools:
-	@scripts/setup.sh build guests test lint $(GROUPS)
+	@scripts/setup.sh build console guests test lint $(GROUPS)
 
 test-build: test-tools
 	@scripts/build.sh build $(TEST_OPTIONS)
@@ -71,7 +71,7 @@ format:
 
 # For a partial run: make bench BENCH_ARGS="--workloads python --peers hutch --seconds 3"
 bench:
-	@scripts/setup.sh build guests bench
+	@scripts/setup.sh build console guests bench
 	@scripts/build.sh build -Dbench=true
 	@$(PYTHON) bench/bench.py $(BENCH_ARGS)
 	@$(PYTHON) bench/contexts.py $(CONTEXTS_ARGS)

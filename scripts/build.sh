@@ -18,6 +18,8 @@ fi
 if node=$(guest_node); then
     options+=("-Dnode=$node")
 fi
+[[ -n $node && -f console/node_modules/.installed ]] && console=true || console=false
+options+=("-Dconsole=$console")
 
 # Meson reads the compiler from the environment only when it first sees a folder.
 compiler=${CC:-cc}
@@ -28,6 +30,8 @@ fi
 if [[ ! -f $folder/build.ninja ]]; then
     meson setup "$folder" "${options[@]}"
 elif [[ ! -f $folder/.options || $(<"$folder/.options") != "${options[*]}" ]]; then
+    # First, so that an option that is new to the folder is known.
+    ninja -C "$folder" build.ninja
     meson configure "$folder" "${options[@]}"
 fi
 echo "$compiler" >"$folder/.compiler"

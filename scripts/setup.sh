@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh GROUP...        (build, guests, test, images, lint, bench, or a file of groups/)
+# Usage: setup.sh GROUP...        (build, console, guests, test, images, lint, bench, or a file of groups/)
 #
 # Installs what those groups need and the machine lacks: from apt for root or a user with sudo,
 # and otherwise from conda-forge into .tools/conda. HUTCH_SETUP=conda takes everything from
@@ -49,7 +49,7 @@ list_needs() {
         need "has_axios" "node-axios" "nodejs=20"
         need "has_pip" "python3-pip" "python=3.11 pip"
     fi
-    if wanted guests images lint; then
+    if wanted guests images lint console; then
         need "guest_node" "nodejs" "nodejs=20"
         # Debian packages npm apart from Node; other builds of Node include it and conflict.
         need "has npm" "npm" "nodejs=20"
@@ -260,11 +260,12 @@ install_python_client() {
     cp "$list" "$venv/installed.txt"
 }
 
-install_node_tools() {
-    ! cmp -s package-lock.json node_modules/.installed || return 0
-    say "Installing with npm into node_modules: package-lock.json"
-    npm ci --include=dev "${npm_flags[@]}"
-    cp package-lock.json node_modules/.installed
+install_node_packages() {
+    local list=$1/package-lock.json installed=$1/node_modules/.installed
+    ! cmp -s "$list" "$installed" || return 0
+    say "Installing with npm into $1/node_modules: $list"
+    npm ci --prefix "$1" --include=dev "${npm_flags[@]}" || return
+    cp "$list" "$installed"
 }
 
 # Unpacked and not installed, since its package starts a registry that is open to the network.
@@ -284,7 +285,7 @@ for group; do
         # shellcheck source=/dev/null
         source "scripts/groups/$group.sh"
     else
-        [[ $group =~ ^(build|guests|test|images|lint|bench)$ ]] || die "unknown group: $group"
+        [[ $group =~ ^(build|console|guests|test|images|lint|bench)$ ]] || die "unknown group: $group"
     fi
 done
 install_system_packages
@@ -298,7 +299,10 @@ if wanted images; then
     scripts/make-test-image.sh
 fi
 if wanted lint; then
-    install_node_tools
+    install_node_packages .
+fi
+if wanted console; then
+    install_node_packages console || say "warning: Hutch will be built without its web console"
 fi
 if wanted bench; then
     install_python_tools bench/requirements.txt ||

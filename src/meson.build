@@ -75,6 +75,7 @@ server_sources = file_sources + model_wire_sources + files(
   'agent/run/transfer.c',
   'agent/template.c',
   'api/api.c',
+  'api/console/console.c',
   'api/dify/dify.c',
   'api/e2b/access.c',
   'api/e2b/bodies.c',
@@ -116,6 +117,7 @@ server_sources = file_sources + model_wire_sources + files(
   'api/native/plan_json.c',
   'api/native/plan_request.c',
   'api/native/plan_routes.c',
+  'api/native/post_doctor.c',
   'api/native/post_run.c',
   'api/native/process_routes.c',
   'api/native/process_socket.c',
@@ -184,6 +186,7 @@ server_sources = file_sources + model_wire_sources + files(
   'cli/setup.c',
   'cli/terminal.c',
   'cli/transfer.c',
+  'engine/activity.c',
   'engine/advice.c',
   'engine/box/boxes.c',
   'engine/box/documents.c',
@@ -197,6 +200,7 @@ server_sources = file_sources + model_wire_sources + files(
   'engine/attachment.c',
   'engine/catalog.c',
   'engine/change.c',
+  'engine/checkup.c',
   'engine/command.c',
   'engine/context.c',
   'engine/context_branch.c',
@@ -289,6 +293,16 @@ server_sources = file_sources + model_wire_sources + files(
   'net/websocket_client.c',
   'net/websocket_server.c',
 )
+if get_option('console')
+  server_sources += custom_target(
+    input: '../console/build.mjs',
+    output: 'console_files.c',
+    depfile: 'console_files.d',
+    command: [find_program(get_option('node'), 'node'), '@INPUT@', '@OUTPUT@', '@DEPFILE@'],
+  )
+else
+  server_sources += files('api/console/no_files.c')
+endif
 # Embedded, so that the document always matches the binary that serves it.
 openapi_parts = files(
   'api/native/openapi/server.json',

@@ -8,6 +8,7 @@
 #include "api/native/native_api.h"
 #include "base/fd.h"
 #include "base/memory.h"
+#include "net/websocket_server.h"
 
 static const struct route_table {
     const struct route *routes;
@@ -23,6 +24,7 @@ static const struct route_table {
     {.routes = model_routes},
     {.routes = controller_routes},
     {.routes = agent_routes},
+    {.routes = console_routes},
     {.routes = plan_routes},
     {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
     {.routes = rock_lifecycle_routes, .dialect = DIALECT_ROCK},
@@ -173,6 +175,20 @@ bool api_allows_origin(const struct api *api, struct span origin, struct span ho
            span_list_has(span_of(api->config.allowed_origins), ',', origin);
 }
 
+/* A browser sends no Origin with an image, a link or the like, but says where those come from. */
+static bool is_from_another_site(const struct http_request *request)
+{
+    struct span site = http_header(request, "Sec-Fetch-Site");
+    return site.data && !span_is(site, "same-origin") && !span_is(site, "none");
+}
+
+static bool has_key(const struct api *api, const struct http_request *request)
+{
+    AUTO(buffer_drop) struct buffer offered = {0};
+    return api_accepts_key(api, websocket_read_key(request, &offered) ? buffer_span(&offered)
+                                                                      : api_bearer(request));
+}
+
 static bool admit(struct api *api, const struct route *route, struct http_request *request)
 {
     char message[256];
@@ -189,7 +205,11 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
                        "the Origin \"%.*s\" is not allowed; add it to the setting allowed_origins",
                        SPAN_FORMAT(origin));
         refuse(request, 403, "origin_not_allowed", message);
-    } else if (route->access == ACCESS_KEY && !api_accepts_key(api, api_bearer(request))) {
+    } else if (!api->config.key && !origin.data && !route->is_page &&
+               is_from_another_site(request)) {
+        refuse(request, 403, "origin_not_allowed",
+               "a page of another site may not call this server; open the address yourself");
+    } else if (route->access == ACCESS_KEY && !has_key(api, request)) {
         refuse(request, 401, "unauthorized",
                "the API key is missing or wrong; send \"Authorization: Bearer KEY\" with the "
                "server's HUTCH_API_KEY, "
@@ -256,6 +276,8 @@ static void on_headers(void *context, struct http_request *request)
     const struct api_door *door = context;
     const struct route *route = route_of(request);
     enum dialect dialect = dialect_of(route);
+    if (!route || !route->is_page)
+        http_add_header(request, "Content-Security-Policy", INERT_POLICY);
     if (!route) {
         refuse_unknown(request);
     } else if (dialect && !door->api->config.speaks[dialect]) {

@@ -65,6 +65,10 @@ struct refusal {
     const char *message;
 };
 
+/* Of every reply but a page: should a browser open a guest's file, it has no origin and no reach.
+ */
+#define INERT_POLICY "sandbox; default-src 'none'"
+
 /* Zero is the strictest, so a row that forgets .access is closed. */
 enum access {
     ACCESS_KEY,
@@ -79,6 +83,7 @@ struct route {
     enum access access;
     bool any_host; /* health checks come under names that we cannot know */
     bool takes_body;
+    bool is_page; /* it sets a Content-Security-Policy of its own, and any site may link to it */
     /* Replies and returns false to refuse. */
     bool (*admit)(struct api *api, struct http_request *request);
     /* For a body that is not kept in memory: calls http_stream_body, once the request is admitted.
@@ -101,6 +106,7 @@ extern const struct route context_routes[];
 extern const struct route file_routes[];
 extern const struct route model_routes[];
 extern const struct route controller_routes[];
+extern const struct route console_routes[];
 extern const struct route plan_routes[];
 extern const struct route ragflow_routes[];
 extern const struct route rock_lifecycle_routes[];

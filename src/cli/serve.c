@@ -67,6 +67,10 @@ static void on_healthy(void *context)
         log_info("the API key is in %s/api-key", server->data_path);
     if (server->api.ports)
         log_info("sandboxes' ports are served on %s", ports_address(server->api.ports));
+    /* A terminal gets a link that opens at once; a log never gets the key. */
+    bool shows_key = server->key.size > 0 && isatty(STDERR_FILENO);
+    log_info("the console is at %s/console%s%s", server->url.data, shows_key ? "#key=" : "",
+             shows_key ? server->key.data : "");
     log_info("listening on %s", server->url.data);
     if (server->private)
         private_server_announce(server->private, server->api.engine);

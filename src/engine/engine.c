@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -363,4 +364,18 @@ struct engine_status engine_status_of(const struct engine *engine)
         .queued = engine->queue.queued,
         .draining = egress_is_draining(engine->queue.egress),
     };
+}
+
+void engine_describe_activity(struct engine *engine, struct buffer *out)
+{
+    activity_describe(&engine->queue.activity, clock_ms(), out);
+}
+
+void engine_describe_pools(const struct engine *engine, struct buffer *out)
+{
+    buffer_add_text(out, "[");
+    for (const struct supply *supply = TAILQ_FIRST(&engine->environments.supplies); supply;
+         supply = TAILQ_NEXT(supply, entry))
+        supply_describe_pools(supply, out);
+    buffer_add_text(out, "]");
 }

@@ -119,3 +119,6 @@ struct engine_status {
 };
 
 struct engine_status engine_status_of(const struct engine *engine);
+/* These write the API's object of recent runs, and its array of pools. */
+void engine_describe_activity(struct engine *engine, struct buffer *out);
+void engine_describe_pools(const struct engine *engine, struct buffer *out);

@@ -70,6 +70,10 @@ static void free_run(struct run *run)
 static void report_end(void *context)
 {
     struct run *run = context;
+    if (run->state == RUN_RUNNING && !run->for_job) {
+        double now_ms = clock_ms();
+        activity_note(&run->queue->activity, now_ms, now_ms - run->submitted_ms);
+    }
     leave_state(run);
     run->reporting = true;
     run->events.done(run->events.context);

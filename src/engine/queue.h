@@ -1,6 +1,7 @@
 /* Runs that wait, and the matching of them with sandboxes. */
 #pragma once
 
+#include "engine/activity.h"
 #include "engine/directory.h"
 #include "engine/engine.h"
 #include "engine/environments.h"
@@ -25,6 +26,7 @@ struct queue {
     TAILQ_HEAD(, run) waiting;
     unsigned queued;
     unsigned running;
+    struct activity activity;
 };
 
 /* Makes the supplies report to this queue. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/timer.h"
@@ -301,4 +302,19 @@ void supply_refill_within(struct supply *supply, double ms)
 bool supply_is_healthy(const struct supply *supply)
 {
     return supply->presumed_healthy || (supply->running && supply->working);
+}
+
+void supply_describe_pools(const struct supply *supply, struct buffer *out)
+{
+    for (const struct pool *pool = TAILQ_FIRST(&supply->pools); pool;
+         pool = TAILQ_NEXT(pool, entry)) {
+        json_write_separator(out);
+        buffer_printf(out, "{\"memory_mb\":%u,\"ready\":%u,\"preparing\":%u,\"uses\":%lu",
+                      pool->shape.memory_mb, pool->ready_count,
+                      pool->size - pool->ready_count, pool->uses);
+        json_write_text_member(out, "environment", supply->environment.name);
+        json_write_text_member(out, "isolation", supply->offer->class->name);
+        json_write_text_member(out, "template", pool->source ? pool->source->kind->name : NULL);
+        buffer_add_text(out, "}");
+    }
 }

@@ -88,5 +88,7 @@ void supply_meet_demand(struct supply *supply);
 void supply_refill_within(struct supply *supply, double ms);
 
 bool supply_is_healthy(const struct supply *supply);
+/* Adds an element to a JSON array for each. */
+void supply_describe_pools(const struct supply *supply, struct buffer *out);
 
 struct sandbox_shape shape_of_limits(const struct limits *limits, enum language language);

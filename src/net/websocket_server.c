@@ -5,10 +5,13 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/base64.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
 #define READ_SIZE (64 * KIB)
+#define PROTOCOL "hutch"
+#define KEY_PROTOCOL PROTOCOL ".key."
 #define KEY_SIZE 24
 /* Beyond it pings go unanswered, or a client that sends them and never reads would fill memory. */
 #define MAX_BACKLOG_FOR_PONG (1 * MIB)
@@ -129,6 +132,20 @@ static void on_upgraded(void *context, int fd, struct span early)
     event_active(socket->readable, EV_READ, 0);
 }
 
+bool websocket_read_key(const struct http_request *request, struct buffer *key)
+{
+    AUTO(buffer_drop) struct buffer text = {0};
+    struct span offers = http_header(request, "Sec-WebSocket-Protocol");
+    for (struct span offer; text.size == 0 && span_split(&offers, ',', &offer);)
+        if (span_starts_with(span_trim(offer), KEY_PROTOCOL))
+            buffer_add_span(&text, span_from(span_trim(offer), strlen(KEY_PROTOCOL)));
+    for (char *digit = text.data; digit && (digit = strpbrk(digit, "-_"));)
+        *digit = *digit == '-' ? '+' : '/';
+    while (text.size % 4 != 0)
+        buffer_add_text(&text, "=");
+    return text.size > 0 && base64_decode(key, buffer_span(&text));
+}
+
 int websocket_accept(struct event_base *loop, struct http_request *request,
                      struct websocket_events events, struct websocket **out, struct error *err)
 {
@@ -143,6 +160,8 @@ int websocket_accept(struct event_base *loop, struct http_request *request,
     AUTO(buffer_drop) struct buffer accept = {0};
     websocket_add_accept(&accept, key);
     http_add_header(request, "Sec-WebSocket-Accept", accept.data);
+    if (span_list_has(http_header(request, "Sec-WebSocket-Protocol"), ',', span_of(PROTOCOL)))
+        http_add_header(request, "Sec-WebSocket-Protocol", PROTOCOL);
     http_upgrade(request, "websocket", on_upgraded, socket);
     *out = socket;
     return 0;

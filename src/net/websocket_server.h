@@ -19,6 +19,11 @@ struct websocket_events {
     void *context;
 };
 
+/*
+ * A browser cannot set a handshake's headers, so it offers the subprotocols "hutch" and
+ * "hutch.key.KEY", with the key in unpadded base64url. False if the request has no such key.
+ */
+bool websocket_read_key(const struct http_request *request, struct buffer *key);
 /* Fails with EINVAL, having replied nothing, if the request is not a handshake. */
 int websocket_accept(struct event_base *loop, struct http_request *request,
                      struct websocket_events events, struct websocket **out, struct error *err);

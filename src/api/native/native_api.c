@@ -106,11 +106,22 @@ static void get_status(struct api *api, struct http_request *request)
                                                   : NULL);
     buffer_add_text(&body, "}");
     write_templates(&body, status.catalog);
+    buffer_printf(&body,
+                  ",\"concurrency\":%u,\"queue_size\":%u,\"pools\":", status.config->concurrency,
+                  status.config->queue_size);
+    engine_describe_pools(api->engine, &body);
     json_write_key(&body, "network");
     policy_write_json(&body, status.config->network);
     limits_write_member(&body, "limits", &status.config->limits);
     limits_write_member(&body, "max_limits", &status.config->ceilings);
     buffer_add_text(&body, "}");
+    api_reply_json(request, 200, &body);
+}
+
+static void get_activity(struct api *api, struct http_request *request)
+{
+    struct buffer body = {0};
+    engine_describe_activity(api->engine, &body);
     api_reply_json(request, 200, &body);
 }
 
@@ -125,6 +136,8 @@ const struct route native_routes[] = {
      .handle = ports_get_link,
      .refuse = native_refuse},
     {.method = "GET", .path = "/v1/status", .handle = get_status, .refuse = native_refuse},
+    {.method = "GET", .path = "/v1/activity", .handle = get_activity, .refuse = native_refuse},
+    {.method = "POST", .path = "/v1/doctor", .handle = native_post_doctor, .refuse = native_refuse},
     {.method = "GET",
      .path = "/openapi.json",
      .access = ACCESS_PUBLIC,

@@ -81,15 +81,12 @@ bool try_code(struct doctor *doctor, enum language language, const char *code, c
     return true;
 }
 
-static bool check_namespaces(struct doctor *doctor)
+static bool can_make_sandboxes(struct doctor *doctor)
 {
     AUTO(buffer_drop) struct buffer outcome = {0};
     AUTO(buffer_drop) struct buffer fix = {0};
-    if (try_code(doctor, LANGUAGE_BASH, "echo $$ $HOSTNAME", NULL, &outcome, NULL) &&
-        span_is(buffer_span(&outcome), "2 sandbox")) {
-        report(doctor, WORKS, "namespaces", "user, pid, mount, network, IPC, UTS and cgroup", NULL);
+    if (try_code(doctor, LANGUAGE_BASH, "true", NULL, &outcome, NULL))
         return true;
-    }
     bool lacks_cgroups = span_contains(buffer_span(&outcome), "cgroups is require");
     if (lacks_cgroups)
         diagnose_cgroups("", &fix);
@@ -100,136 +97,33 @@ static bool check_namespaces(struct doctor *doctor)
     return false;
 }
 
-/* Each hog stops by itself, in case the limit does not stop it. */
-static const struct {
-    const char *subject;
-    const char *finding;
-    const char *script;
-    const char *limits;
-    const char *expected;
-} trials[] = {
-    {.subject = "file system",
-     .finding = "the system is read-only, and home folders are absent",
-     .script = "touch /workspace/a /tmp/a /dev/shm/a && ! touch /usr/a && ! touch /a && test ! -e "
-               "/etc/shadow && echo held",
-     .expected = "held"},
-    {.subject = "network",
-     .finding = "loopback only",
-     .script = "grep -c -v Iface /proc/net/route; grep -c lo: /proc/net/dev",
-     .expected = "0\n1"},
-    {.subject = "privileges",
-     .finding = "no capabilities, and no way to gain any",
-     .script = "grep -c -E '^(Cap(Eff|Prm|Bnd):.0{16}|NoNewPrivs:.1)$' /proc/self/status",
-     .expected = "4"},
-    {.subject = "seccomp",
-     .finding = "only listed system calls pass",
-     .script = "grep -c '^Seccomp:.2' /proc/self/status && ! unshare -U true",
-     .expected = "1"},
-    {.subject = "time limit",
-     .finding = "stops a run",
-     .script = "sleep 5",
-     .limits = "\"timeout_s\":0.05",
-     .expected = "timeout"},
-    {.subject = "memory limit",
-     .finding = "stops a run",
-     .script = "hog=x; for i in {1..26}; do hog+=$hog; done; sleep 1",
-     .limits = "\"memory_mb\":16",
-     .expected = "memory_limit"},
-    {.subject = "process limit",
-     .finding = "refuses a fork",
-     .script = "timeout 5 true && ! timeout 5 timeout 5 timeout 5 true && echo held",
-     .limits = "\"processes\":3",
-     .expected = "held"},
-    {.subject = "disk limit",
-     .finding = "stops a run",
-     .script = "head -c 2000000 /dev/zero >/tmp/a",
-     .limits = "\"disk_mb\":1",
-     .expected = "disk_limit"},
+struct examination {
+    struct doctor *doctor;
+    bool finished;
 };
+
+static void on_finding(void *context, const struct finding *finding)
+{
+    const struct examination *examination = context;
+    report(examination->doctor, finding->verdict, finding->subject, finding->text, finding->fix);
+}
+
+static void on_examined(void *context)
+{
+    ((struct examination *)context)->finished = true;
+}
 
 static void check_layers(struct doctor *doctor)
 {
-    for (size_t i = 0; i < COUNT(trials); i++) {
-        AUTO(buffer_drop) struct buffer outcome = {0};
-        bool held =
-            try_code(doctor, LANGUAGE_BASH, trials[i].script, trials[i].limits, &outcome, NULL) &&
-            span_is(buffer_span(&outcome), trials[i].expected);
-        AUTO(string_drop)
-        char *surprise = string_format("expected \"%s\", but got \"%s\"", trials[i].expected,
-                                       buffer_text(&outcome));
-        report(doctor, held ? WORKS : FAILS, trials[i].subject, held ? trials[i].finding : surprise,
-               DO_NOT_USE);
-    }
-    const struct isolation_traits *traits = engine_status_of(doctor->local.engine).traits;
-    AUTO(string_drop) char *abi = string_format("ABI %d is applied", traits->landlock_abi);
-    report(doctor, traits->landlock_abi ? WORKS : WEAKER, "Landlock",
-           traits->landlock_abi ? abi : "not available; the other layers stand without it",
-           "Use Linux 5.19 or newer, with landlock in the lsm= boot parameter.");
     AUTO(buffer_drop) struct buffer fix = {0};
-    AUTO(string_drop)
-    char *soft = string_format("none, so memory and CPU limits are soft: %s", traits->soft_reason);
+    struct examination examination = {.doctor = doctor};
     diagnose_cgroups("", &fix);
-    report(doctor, traits->soft_reason[0] ? WEAKER : WORKS, "cgroups",
-           traits->soft_reason[0] ? soft : traits->enforcement, fix.data);
-}
-
-static const struct {
-    enum language language;
-    const char *version;
-    const char *missing_packages;
-    const char *installer;
-} interpreter_checks[] = {
-    {.language = LANGUAGE_PYTHON,
-     .version = "import platform; print(platform.python_version())",
-     .missing_packages = "from importlib.util import find_spec\nnames = 'numpy pandas matplotlib "
-                         "requests'.split()\n"
-                         "print(*[name for name in names if not find_spec(name)])",
-     .installer = "hutch env add default"},
-    {.language = LANGUAGE_JAVASCRIPT,
-     .version = "console.log(process.versions.node)",
-     .missing_packages =
-         "const name = 'axios'\ntry { require.resolve(name) } catch { console.log(name) }",
-     .installer = "hutch env add default --npm"},
-};
-
-static void check_interpreter(struct doctor *doctor, size_t index)
-{
-    enum language language = interpreter_checks[index].language;
-    const char *name = languages[language].name;
-    const struct environment *environment = engine_status_of(doctor->local.engine).environment;
-    AUTO(buffer_drop) struct buffer version = {0};
-    AUTO(buffer_drop) struct buffer missing = {0};
-    bool forked = false;
-    if (!environment->interpreters[language]) {
-        report(doctor, FAILS, name, "no interpreter", environment->missing[language].text);
-        return;
-    }
-    bool ran =
-        try_code(doctor, language, interpreter_checks[index].version, NULL, &version, &forked) &&
-        strchr(buffer_text(&version), '.');
-    AUTO(string_drop)
-    char *finding =
-        string_format("%s at %s, %s", buffer_text(&version), environment->interpreters[language],
-                      !ran     ? "does not run in a sandbox"
-                      : forked ? "forked from a template"
-                               : "started afresh for each run");
-    report(doctor,
-           !ran     ? FAILS
-           : forked ? WORKS
-                    : WEAKER,
-           name, finding,
-           "Name CPython 3.8 or newer with --python, or Node 18 or newer with --node. Its folders "
-           "must be readable by everyone.");
-    if (ran &&
-        try_code(doctor, language, interpreter_checks[index].missing_packages, NULL, &missing,
-                 NULL) &&
-        missing.size > 0) {
-        AUTO(string_drop) char *absent = string_format("%s lacks %s", name, missing.data);
-        AUTO(string_drop)
-        char *fix =
-            string_format("Run `%s %s`.", interpreter_checks[index].installer, missing.data);
-        report(doctor, WEAKER, "packages", absent, fix);
-    }
+    struct checkup_plan plan = {
+        .cgroups_fix = fix.data, .found = on_finding, .done = on_examined, .context = &examination};
+    struct checkup *checkup = checkup_start(doctor->local.loop, doctor->local.engine, plan);
+    while (!examination.finished)
+        (void)event_base_loop(doctor->local.loop, EVLOOP_ONCE);
+    checkup_drop(&checkup);
 }
 
 bool open_isolation(struct doctor *doctor, const struct engine_config *config,
@@ -256,12 +150,10 @@ static void check_native(struct doctor *doctor, const struct engine_config *conf
     own.allowed_isolations = "native";
     if (local_open(&doctor->local, &own, &err) < 0) {
         report(doctor, FAILS, "set-up", "cannot start", err.text);
-    } else if (check_namespaces(doctor)) {
+    } else if (can_make_sandboxes(doctor)) {
         check_layers(doctor);
         check_gateway(doctor);
         has_root_layer = check_root_guest(doctor);
-        for (size_t i = 0; i < COUNT(interpreter_checks); i++)
-            check_interpreter(doctor, i);
     }
     local_drop(&doctor->local);
     if (has_root_layer)

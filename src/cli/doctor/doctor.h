@@ -2,12 +2,10 @@
 #pragma once
 
 #include "cli/local.h"
+#include "engine/checkup.h"
 
-#define DO_NOT_USE "Do not run untrusted code on this host. Report this output as a bug."
 /* Pinned to the loopback, so that no trial sends anything beyond this machine. */
 #define GATEWAY_TRIAL_NAME "doctor.hutch.test"
-
-enum verdict { WORKS, WEAKER, FAILS, ABSENT };
 
 struct doctor {
     struct local_engine local;

@@ -1,0 +1,31 @@
+/* Tries each layer of an engine in real sandboxes, for `hutch doctor` and the API alike. */
+#pragma once
+
+#include "engine/engine.h"
+
+#define DO_NOT_USE "Do not run untrusted code on this host. Report this output as a bug."
+
+enum verdict { WORKS, WEAKER, FAILS, ABSENT };
+
+struct finding {
+    enum verdict verdict;
+    const char *subject;
+    const char *text;
+    const char *fix; /* may be NULL, or have several lines; not meant for what works */
+};
+
+struct checkup;
+
+struct checkup_plan {
+    bool covers_others;      /* each isolation but native gets a trial run too */
+    const char *cgroups_fix; /* borrowed */
+    /* Both come from the loop. Only `done` may drop the checkup. */
+    void (*found)(void *context, const struct finding *finding);
+    void (*done)(void *context);
+    void *context;
+};
+
+struct checkup *checkup_start(struct event_base *loop, struct engine *engine,
+                              struct checkup_plan plan);
+/* *checkup may be NULL. */
+void checkup_drop(struct checkup **checkup);
