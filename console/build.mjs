@@ -52,4 +52,7 @@ writeFileSync(
   `#include "api/console/files.h"\nconst struct console_file console_files[] = {\n${rows.join("")}{0}};\n`,
 );
 const sources = [...inputs.map((path) => resolve(folder, path)), ...plainFiles];
-writeFileSync(depfile, `${output}: ${sources.map((path) => path.replaceAll(" ", "\\ ")).join(" ")}\n`);
+writeFileSync(
+  depfile,
+  `${output}: ${sources.map((path) => path.replaceAll(" ", "\\ ")).join(" ")}\n`,
+);

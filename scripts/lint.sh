@@ -5,6 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 readonly python_bin=$tools/venv/bin node_bin=node_modules/.bin
+readonly prettier_sources=(console/src console/build.mjs)
 
 # Prints the project's files whose names match, each ended by a NUL.
 sources() {
@@ -34,6 +35,8 @@ check_javascript() {
     local status=0
     "$node_bin/eslint" --max-warnings 0 . || status=1
     "$node_bin/tsc" --project tsconfig.json || status=1
+    "$node_bin/tsc" --project console || status=1
+    "$node_bin/prettier" --log-level warn --check "${prettier_sources[@]}" || status=1
     return $status
 }
 
@@ -44,6 +47,7 @@ format() {
     "$python_bin/ruff" check --quiet --select I --fix .
     "$python_bin/ruff" format --quiet .
     "$node_bin/eslint" --fix .
+    "$node_bin/prettier" --log-level warn --write "${prettier_sources[@]}"
 }
 
 if [[ $* == format ]]; then

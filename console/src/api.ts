@@ -35,7 +35,11 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-export async function send(path: string, options: CallOptions = {}, accept?: string): Promise<Response> {
+export async function send(
+  path: string,
+  options: CallOptions = {},
+  accept?: string,
+): Promise<Response> {
   const { body, signal, method = body === undefined ? "GET" : "POST" } = options;
   const headers = new Headers();
   const key = storedKey();
@@ -44,7 +48,9 @@ export async function send(path: string, options: CallOptions = {}, accept?: str
   const isReady = body === undefined || body instanceof Blob || typeof body === "string";
   const request = { method, headers, signal, body: isReady ? body : JSON.stringify(body) };
   const response = await fetch(path, { ...request, cache: "no-store" }).catch((error: unknown) => {
-    throw signal?.aborted ? error : new Refusal(0, "The server does not answer. Is hutch serve running?");
+    throw signal?.aborted
+      ? error
+      : new Refusal(0, "The server does not answer. Is hutch serve running?");
   });
   if (response.ok) return response;
   if (response.status === 401) keyEvents.dispatchEvent(new Event("refused"));
@@ -64,7 +70,11 @@ export async function call<Reply>(path: string, options?: CallOptions): Promise<
 export type Listeners = Record<string, (data: never) => void>;
 
 /** Tells each event to its listener, and returns the data of the last, `result`. */
-export async function stream<Result>(path: string, options: CallOptions, listeners: Listeners): Promise<Result> {
+export async function stream<Result>(
+  path: string,
+  options: CallOptions,
+  listeners: Listeners,
+): Promise<Result> {
   const response = await send(path, options, "text/event-stream");
   let name = "";
   for await (const line of linesOf(response)) {
@@ -82,7 +92,7 @@ export async function stream<Result>(path: string, options: CallOptions, listene
 export async function* linesOf(response: Response): AsyncGenerator<string> {
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let begun = "";
-  for (let piece; (piece = (await reader?.read())?.value) !== undefined; ) {
+  for (let piece; (piece = (await reader?.read())?.value) !== undefined;) {
     const lines = piece.split("\n");
     lines[0] = begun + (lines[0] ?? "");
     begun = lines.pop() ?? "";
@@ -92,8 +102,14 @@ export async function* linesOf(response: Response): AsyncGenerator<string> {
 
 /** A browser cannot set a handshake's headers, so the key travels as a subprotocol. */
 export function openSocket(path: string): WebSocket {
-  const key = btoa(storedKey() ?? "").replaceAll("/", "_").replaceAll("+", "-").replaceAll("=", "");
-  const socket = new WebSocket(location.origin.replace("http", "ws") + path, ["hutch", `hutch.key.${key}`]);
+  const key = btoa(storedKey() ?? "")
+    .replaceAll("/", "_")
+    .replaceAll("+", "-")
+    .replaceAll("=", "");
+  const socket = new WebSocket(location.origin.replace("http", "ws") + path, [
+    "hutch",
+    `hutch.key.${key}`,
+  ]);
   socket.binaryType = "arraybuffer";
   return socket;
 }

@@ -55,7 +55,12 @@ function Shell({ theme: [isDark, toggleTheme] }: { theme: ReturnType<typeof useT
           <img src="/console/icon.svg" alt="" /> <span>Hutch</span>
         </span>
         {PAGES.map((known) => (
-          <a key={known.name} href={`#/${known.name}`} title={known.title} aria-current={known === page && "page"}>
+          <a
+            key={known.name}
+            href={`#/${known.name}`}
+            title={known.title}
+            aria-current={known === page && "page"}
+          >
             <Icon name={known.name} /> <span>{known.title}</span>
           </a>
         ))}
@@ -82,7 +87,9 @@ export function App(): VNode {
   const [state, setState] = useState({ refused: false, attempt: 0 });
   useLayoutEffect(() => {
     keyEvents.addEventListener("refused", () => setState((old) => ({ ...old, refused: true })));
-    keyEvents.addEventListener("change", () => setState((old) => ({ refused: false, attempt: old.attempt + 1 })));
+    keyEvents.addEventListener("change", () =>
+      setState((old) => ({ refused: false, attempt: old.attempt + 1 })),
+    );
   }, []);
   return state.refused ? <SignIn /> : <Shell key={state.attempt} theme={theme} />;
 }

@@ -1,4 +1,5 @@
-const short = (value: number): string => String(value < 100 ? Number(value.toPrecision(2 + Number(value >= 10))) : Math.round(value));
+const short = (value: number): string =>
+  String(value < 100 ? Number(value.toPrecision(2 + Number(value >= 10))) : Math.round(value));
 
 export function duration(ms: number): string {
   if (ms < 1e3) return `${short(ms)} ms`;
@@ -19,7 +20,8 @@ export function relativeTime(moment: string): string {
   return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
 }
 
-export const count = (number: number, noun: string): string => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const count = (number: number, noun: string): string =>
+  `${number} ${noun}${number === 1 ? "" : "s"}`;
 
 // eslint-disable-next-line no-control-regex
 export const withoutEscapes = (text: string): string => text.replace(/\x1b\[[\d;?]*[A-Za-z]/g, "");

@@ -2,7 +2,8 @@ import { useCallback, useEffect, useState } from "preact/hooks";
 
 import { call } from "./api";
 
-export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+export const messageOf = (error: unknown): string =>
+  error instanceof Error ? error.message : String(error);
 
 export interface Loaded<Value> {
   value?: Value;
@@ -20,9 +21,11 @@ export function useLoad<Value>(path: string, pauseMs = 0): Loaded<Value> {
     let timer = 0;
     async function load(isNeeded: boolean): Promise<void> {
       try {
-        if (isNeeded || !document.hidden) setState({ path, value: await call<Value>(path, { signal }) });
+        if (isNeeded || !document.hidden)
+          setState({ path, value: await call<Value>(path, { signal }) });
       } catch (error) {
-        if (!signal.aborted) setState((old) => ({ ...(old.path === path && old), path, problem: messageOf(error) }));
+        if (!signal.aborted)
+          setState((old) => ({ ...(old.path === path && old), path, problem: messageOf(error) }));
       }
       if (pauseMs && !signal.aborted) timer = setTimeout(() => void load(false), pauseMs);
     }
@@ -50,14 +53,16 @@ export function useAction(afterwards?: () => void): Action {
     void work()
       .then(
         () => setState({ busy: false }),
-        (error: unknown) => setState({ busy: false, problem: isAbort(error) ? undefined : messageOf(error) }),
+        (error: unknown) =>
+          setState({ busy: false, problem: isAbort(error) ? undefined : messageOf(error) }),
       )
       .finally(afterwards);
   }
   return { ...state, perform };
 }
 
-export const isAbort = (error: unknown): boolean => error instanceof DOMException && error.name === "AbortError";
+export const isAbort = (error: unknown): boolean =>
+  error instanceof DOMException && error.name === "AbortError";
 
 /** The words after `#/`. */
 export function useRoute(): string[] {

@@ -29,7 +29,8 @@ export function typeOf(value: unknown): string {
   return Array.isArray(value) ? "array" : typeof value;
 }
 
-export const isObject = (value: unknown): value is Record<string, unknown> => typeOf(value) === "object";
+export const isObject = (value: unknown): value is Record<string, unknown> =>
+  typeOf(value) === "object";
 
 export const asText = (value: unknown, indent = 0): string =>
   typeof value === "string" ? value : (JSON.stringify(value, null, indent) ?? "");

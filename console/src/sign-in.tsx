@@ -14,7 +14,15 @@ export function SignIn(): VNode {
           <code>~/.local/share/hutch/api-key</code>. Only this tab keeps it.
         </p>
         <Problem text={storedKey() && "The server did not accept that key."} />
-        <input name="key" type="password" aria-label="API key" placeholder="e2b_…" pattern="[ -~]+" required ref={focus} />
+        <input
+          name="key"
+          type="password"
+          aria-label="API key"
+          placeholder="e2b_…"
+          pattern="[ -~]+"
+          required
+          ref={focus}
+        />
         <button class="primary">Open</button>
       </Form>
     </main>

@@ -37,9 +37,7 @@ export interface RunResult extends Products {
     queue_ms: number;
     cpu_ms: number;
     peak_memory_kb: number;
-    start: "fork" | "exec";
-    template: string | null;
-    isolation: string;
+    start: string;
   };
 }
 

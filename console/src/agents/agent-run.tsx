@@ -6,7 +6,18 @@ import { duration, relativeTime, size } from "../format";
 import { isAbort, messageOf, useAction, useLoad } from "../hooks";
 import { tryJson } from "../json";
 import type { AgentRun, AgentStep } from "../types";
-import { Badge, Card, DangerButton, Empty, Facts, Fold, Heading, IconButton, Problem, Table } from "../ui/basics";
+import {
+  Badge,
+  Card,
+  DangerButton,
+  Empty,
+  Facts,
+  Fold,
+  Heading,
+  IconButton,
+  Problem,
+  Table,
+} from "../ui/basics";
 import { abridged, FailureNote, Log, type Piece, Text, withPiece } from "../ui/output";
 import { type ModelCall, ModelCalls, recordingReader } from "./model-calls";
 
@@ -23,13 +34,19 @@ interface Progress {
 type Update = (change: (old: Progress) => Partial<Progress>) => void;
 
 /** Returns what fetches the calls that are new since the last time. Its turns do not overlap. */
-function trajectoryFollower(path: string, signal: AbortSignal, update: Update): () => Promise<void> {
+function trajectoryFollower(
+  path: string,
+  signal: AbortSignal,
+  update: Update,
+): () => Promise<void> {
   const read = recordingReader();
   let offset = 0;
   let turn = Promise.resolve();
   async function fetchNew(): Promise<void> {
     const calls: ModelCall[] = [];
-    for await (const line of linesOf(await send(`${path}/trajectory?offset=${offset}`, { signal }))) {
+    for await (const line of linesOf(
+      await send(`${path}/trajectory?offset=${offset}`, { signal }),
+    )) {
       offset += new Blob([line]).size + 1;
       calls.push(read(tryJson(line)));
     }
@@ -44,11 +61,18 @@ function useProgress(path: string): Progress {
   useEffect(() => {
     const leaving = new AbortController();
     const update: Update = (change) => setProgress((old) => ({ ...old, ...change(old) }));
-    const fail = (error: unknown): void => update(() => (isAbort(error) ? {} : { problem: messageOf(error) }));
+    const fail = (error: unknown): void =>
+      update(() => (isAbort(error) ? {} : { problem: messageOf(error) }));
     const followTrajectory = trajectoryFollower(path, leaving.signal, update);
     const listeners = {
-      step: (step: AgentStep) => update(({ steps }) => ({ steps: [...steps.filter(({ index }) => index !== step.index), step] })),
-      log: ({ step, text }: { step: number; text: string }) => update(({ logs }) => ({ logs: { ...logs, [step]: withPiece(logs[step] ?? [], { text }) } })),
+      step: (step: AgentStep) =>
+        update(({ steps }) => ({
+          steps: [...steps.filter(({ index }) => index !== step.index), step],
+        })),
+      log: ({ step, text }: { step: number; text: string }) =>
+        update(({ logs }) => ({
+          logs: { ...logs, [step]: withPiece(logs[step] ?? [], { text }) },
+        })),
       model: () => void followTrajectory().catch(fail),
     };
     stream<AgentRun>(`${path}/events`, { signal: leaving.signal }, listeners)
@@ -74,7 +98,11 @@ function Step({ step, log = [] }: { step: AgentStep; log?: Piece[] }): VNode {
       {() => (
         <>
           {step.command && <code class="muted brief">{step.command}</code>}
-          {log.length > 0 ? <Log pieces={log} label={`Log of ${step.name}`} /> : <p class="muted">No output.</p>}
+          {log.length > 0 ? (
+            <Log pieces={log} label={`Log of ${step.name}`} />
+          ) : (
+            <p class="muted">No output.</p>
+          )}
         </>
       )}
     </Fold>
@@ -107,12 +135,21 @@ export function AgentRunView({ id }: { id: string }): VNode {
   const { value: run, problem, reload } = useLoad<AgentRun>(path, progress.ended ? 0 : 1000);
   const action = useAction(reload);
   const saver = (route: string, name: string): VNode => (
-    <IconButton icon="download" label={`Download ${name}`} act={() => action.perform(() => download(`${path}/${route}`, name))} />
+    <IconButton
+      icon="download"
+      label={`Download ${name}`}
+      act={() => action.perform(() => download(`${path}/${route}`, name))}
+    />
   );
   return (
     <>
       <Heading title={run?.agent ?? id} back={["Agents and plans", "#/agents"]}>
-        {run && !run.status && <DangerButton label="Cancel" act={() => action.perform(() => call(`${path}/cancel`, { method: "POST" }))} />}
+        {run && !run.status && (
+          <DangerButton
+            label="Cancel"
+            act={() => action.perform(() => call(`${path}/cancel`, { method: "POST" }))}
+          />
+        )}
       </Heading>
       <Problem text={action.problem ?? problem ?? progress.problem} />
       {run && (
@@ -135,11 +172,20 @@ export function AgentRunView({ id }: { id: string }): VNode {
               ))}
             </Card>
             <div class="stack">
-              <Card title="Model calls" tools={progress.calls.length > 0 && saver("trajectory", "trajectory.jsonl")}>
+              <Card
+                title="Model calls"
+                tools={progress.calls.length > 0 && saver("trajectory", "trajectory.jsonl")}
+              >
                 <ModelCalls calls={progress.calls} />
               </Card>
               <Card title="Patch" tools={run.patch && saver("patch", "changes.patch")}>
-                {run.patch ? <Patch patch={run.patch} /> : <Empty title="No changes">{!run.status && "The patch is taken when the agent ends."}</Empty>}
+                {run.patch ? (
+                  <Patch patch={run.patch} />
+                ) : (
+                  <Empty title="No changes">
+                    {!run.status && "The patch is taken when the agent ends."}
+                  </Empty>
+                )}
               </Card>
               {run.files.length > 0 && (
                 <Card title="Result files">

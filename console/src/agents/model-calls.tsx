@@ -16,11 +16,15 @@ export interface ModelCall {
   ms: number;
 }
 
-const field = (value: unknown, name: string): unknown => (isObject(value) ? value[name] : undefined);
-const list = (value: unknown): unknown[] => (value === undefined || value === null ? [] : [value].flat());
+const field = (value: unknown, name: string): unknown =>
+  isObject(value) ? value[name] : undefined;
+const list = (value: unknown): unknown[] =>
+  value === undefined || value === null ? [] : [value].flat();
 
 function textOf(message: unknown): string {
-  const parts = list(field(message, "content")).map((part) => asText(field(part, "text") ?? part, 2));
+  const parts = list(field(message, "content")).map((part) =>
+    asText(field(part, "text") ?? part, 2),
+  );
   const tools = list(field(message, "tool_calls")).map((made) => {
     const called = field(made, "function");
     return `→ ${asText(field(called, "name"))} ${asText(field(called, "arguments"))}`;
@@ -43,7 +47,10 @@ export function recordingReader(): (record: unknown) => ModelCall {
       title: asText(field(record, "model") ?? ""),
       messages: messages.slice(earlier),
       earlier,
-      reply: field(list(field(response, "choices"))[0], "message") ?? field(response, "output") ?? response,
+      reply:
+        field(list(field(response, "choices"))[0], "message") ??
+        field(response, "output") ??
+        response,
       error: asText(field(record, "error") ?? "") || null,
       ms: Number(field(record, "response_time")) * 1e3,
     };
@@ -72,9 +79,15 @@ function Call({ number, call }: { number: number; call: ModelCall }): VNode {
     <Fold summary={summary}>
       {() => (
         <>
-          {call.earlier > 0 && <p class="muted">After the {count(call.earlier, "message")} of earlier calls:</p>}
+          {call.earlier > 0 && (
+            <p class="muted">After the {count(call.earlier, "message")} of earlier calls:</p>
+          )}
           {call.messages.map((message, index) => (
-            <Message key={index} role={asText(field(message, "role") ?? "input")} message={message} />
+            <Message
+              key={index}
+              role={asText(field(message, "role") ?? "input")}
+              message={message}
+            />
           ))}
           <Message role={call.error ? "error" : "reply"} message={call.error ?? call.reply} />
         </>
@@ -85,7 +98,9 @@ function Call({ number, call }: { number: number; call: ModelCall }): VNode {
 
 export const ModelCalls = ({ calls }: { calls: ModelCall[] }): VNode => (
   <>
-    {calls.length === 0 && <Empty title="No model calls">Each appears here once it is answered.</Empty>}
+    {calls.length === 0 && (
+      <Empty title="No model calls">Each appears here once it is answered.</Empty>
+    )}
     {calls.map((call, index) => (
       <Call key={index} number={index + 1} call={call} />
     ))}

@@ -11,14 +11,20 @@ import { AgentRunView } from "./agent-run";
 import { PlanView } from "./plan";
 
 function AgentRuns(): VNode {
-  const { value, problem, pager } = usePages<{ runs: AgentSummary[]; next: string | null }>("/v1/agent-runs");
+  const { value, problem, pager } = usePages<{ runs: AgentSummary[]; next: string | null }>(
+    "/v1/agent-runs",
+  );
   const row = (run: AgentSummary): VNode => (
     <tr key={run.id}>
       <td>
         <a href={`#/agents/runs/${run.id}`}>{run.agent}</a>
       </td>
       <td>
-        <div class="brief">{run.kind === "init" ? "install" : [run.batch, run.task_id ?? run.id].filter(Boolean).join(" / ")}</div>
+        <div class="brief">
+          {run.kind === "init"
+            ? "install"
+            : [run.batch, run.task_id ?? run.id].filter(Boolean).join(" / ")}
+        </div>
       </td>
       <td>
         <Badge word={run.status ?? run.state} />
@@ -34,10 +40,14 @@ function AgentRuns(): VNode {
       <Problem text={problem} />
       {value?.runs.length === 0 ? (
         <Empty title="No agent has run">
-          Start one with <code>hutch agent run mini-swe-agent --project . --task "fix the failing test"</code>, and watch it here.
+          Start one with{" "}
+          <code>hutch agent run mini-swe-agent --project . --task "fix the failing test"</code>, and
+          watch it here.
         </Empty>
       ) : (
-        <Table columns={["Agent", "Task", "Status", "Score", "Model calls", "Took", "Started"]}>{value?.runs.map(row)}</Table>
+        <Table columns={["Agent", "Task", "Status", "Score", "Model calls", "Took", "Started"]}>
+          {value?.runs.map(row)}
+        </Table>
       )}
       {pager}
     </Card>
@@ -49,7 +59,13 @@ function Plans(): VNode {
   const action = useAction();
   // The request outlives this page, since hanging up would cancel the plan.
   const ask = (prompt: string): void =>
-    action.perform(() => stream("/v1/plans", { body: { prompt } }, { started: ({ id }: PlanSummary) => (location.hash = `#/agents/plans/${id}`) }));
+    action.perform(() =>
+      stream(
+        "/v1/plans",
+        { body: { prompt } },
+        { started: ({ id }: PlanSummary) => (location.hash = `#/agents/plans/${id}`) },
+      ),
+    );
   const row = (plan: PlanSummary): VNode => (
     <tr key={plan.id}>
       <td>
@@ -67,7 +83,12 @@ function Plans(): VNode {
   return (
     <Card title="Plans">
       <Form class="inline" submit={(field) => ask(field("prompt"))}>
-        <input name="prompt" aria-label="Question" placeholder="A barn holds rabbits and chickens: 150 heads, 396 legs. How many chickens?" required />
+        <input
+          name="prompt"
+          aria-label="Question"
+          placeholder="A barn holds rabbits and chickens: 150 heads, 396 legs. How many chickens?"
+          required
+        />
         <button class="primary" disabled={action.busy}>
           Ask
         </button>
@@ -75,7 +96,8 @@ function Plans(): VNode {
       <Problem text={action.problem ?? problem} />
       {value?.plans.length === 0 ? (
         <Empty title="No plans">
-          Ask a question here, or with <code>hutch ask</code>. The model plans the steps, and Hutch runs them.
+          Ask a question here, or with <code>hutch ask</code>. The model plans the steps, and Hutch
+          runs them.
         </Empty>
       ) : (
         <Table columns={["Prompt", "Status", "Took", "Started"]}>{value?.plans.map(row)}</Table>
@@ -85,7 +107,8 @@ function Plans(): VNode {
 }
 
 export function AgentsPage({ words: [kind, id] }: PageProps): VNode {
-  if (id) return kind === "plans" ? <PlanView key={id} id={id} /> : <AgentRunView key={id} id={id} />;
+  if (id)
+    return kind === "plans" ? <PlanView key={id} id={id} /> : <AgentRunView key={id} id={id} />;
   return (
     <>
       <Heading title="Agents and plans" />

@@ -11,7 +11,9 @@ import { Editor } from "../ui/editor";
 import { FailureNote, Log, Text, Value, withPiece } from "../ui/output";
 import { ModelCalls } from "./model-calls";
 
-const Code = ({ code }: { code: string }): VNode => <Editor key={code} language="python" code={code} />;
+const Code = ({ code }: { code: string }): VNode => (
+  <Editor key={code} language="python" code={code} />
+);
 
 function Step({ step }: { step: PlanStep }): VNode {
   const summary = (
@@ -33,7 +35,9 @@ function Step({ step }: { step: PlanStep }): VNode {
             </Fold>
           ))}
           {step.code === null ? <Value value={step.args} /> : <Code code={step.code} />}
-          {Boolean(step.stdout || step.stderr) && <Log pieces={printed} label={`Printed by step ${step.id}`} />}
+          {Boolean(step.stdout || step.stderr) && (
+            <Log pieces={printed} label={`Printed by step ${step.id}`} />
+          )}
           {step.error && <FailureNote failure={step.error} />}
           {step.status === "ok" && <Value value={step.result} />}
           <Artifacts products={step} />
@@ -49,11 +53,22 @@ export function PlanView({ id }: { id: string }): VNode {
   const { value: plan, problem, reload } = useLoad<Plan>(path, isLive ? 500 : 0);
   const action = useAction(reload);
   useEffect(() => setLive(plan ? plan.status === "running" : !problem), [plan, problem]);
-  const calls = plan?.model_calls.map((made) => ({ ...made, title: made.purpose, earlier: 0, ms: made.wall_ms })) ?? [];
+  const calls =
+    plan?.model_calls.map((made) => ({
+      ...made,
+      title: made.purpose,
+      earlier: 0,
+      ms: made.wall_ms,
+    })) ?? [];
   return (
     <>
       <Heading title="Plan" back={["Agents and plans", "#/agents"]}>
-        {plan?.status === "running" && <DangerButton label="Cancel" act={() => action.perform(() => call(`${path}/cancel`, { method: "POST" }))} />}
+        {plan?.status === "running" && (
+          <DangerButton
+            label="Cancel"
+            act={() => action.perform(() => call(`${path}/cancel`, { method: "POST" }))}
+          />
+        )}
       </Heading>
       <Problem text={action.problem ?? problem} />
       {plan && (
@@ -70,7 +85,9 @@ export function PlanView({ id }: { id: string }): VNode {
           <Text text={plan.prompt} />
           <div class="side-by-side">
             <Card title="Steps">
-              {plan.steps.length === 0 && <Empty title="No steps">{isLive && "The model is planning."}</Empty>}
+              {plan.steps.length === 0 && (
+                <Empty title="No steps">{isLive && "The model is planning."}</Empty>
+              )}
               {plan.steps.map((step) => (
                 <Step key={step.id} step={step} />
               ))}

@@ -25,7 +25,10 @@ function Dialog({ draft, closed }: { draft: Draft; closed: () => void }): VNode 
   useLayoutEffect(() => dialog.current?.showModal(), []);
   // Browsers give no clipboard to a page that came over plain HTTP from another machine.
   const copier = isSecureContext && code && (
-    <button class="primary" onClick={() => void navigator.clipboard.writeText(code).then(() => setCopied(format))}>
+    <button
+      class="primary"
+      onClick={() => void navigator.clipboard.writeText(code).then(() => setCopied(format))}
+    >
       {copied === format ? "Copied" : "Copy"}
     </button>
   );

@@ -5,7 +5,9 @@ import { EXAMPLES } from "./examples";
 
 export const LANGUAGES: Language[] = ["python", "javascript", "bash"];
 export const INPUT_TYPES = ["string", "number", "boolean", "object", "array"];
-export const OUTPUT_TYPES = ["string", "number", "boolean", "object"].flatMap((type) => [type, `array<${type}>`]).sort((a, b) => a.length - b.length);
+export const OUTPUT_TYPES = ["string", "number", "boolean", "object"]
+  .flatMap((type) => [type, `array<${type}>`])
+  .sort((a, b) => a.length - b.length);
 
 export interface Variable {
   name: string;
@@ -33,7 +35,12 @@ const DRAFT_ITEM = "hutch.draft.1";
 
 export function loadDraft(): Draft {
   const stored = tryJson(localStorage.getItem(DRAFT_ITEM) ?? "");
-  return { language: "python", environment: "default", programs: EXAMPLES, ...(isObject(stored) && stored) };
+  return {
+    language: "python",
+    environment: "default",
+    programs: EXAMPLES,
+    ...(isObject(stored) && stored),
+  };
 }
 
 /** False if the browser has no room for it. */
@@ -46,17 +53,31 @@ export function saveDraft(draft: Draft): boolean {
   }
 }
 
-const SAMPLES: Record<string, string> = { number: "3.5", boolean: "true", object: '{"a": 1}', array: "[1, 2]" };
+const SAMPLES: Record<string, string> = {
+  number: "3.5",
+  boolean: "true",
+  object: '{"a": 1}',
+  array: "[1, 2]",
+};
 
 function valueOf({ name, type, text = "" }: Variable): unknown {
   const value = type === "string" ? text : tryJson(text);
-  if (typeOf(value) !== type) throw new Error(`The input ${name} is not a JSON ${type}. Write it like ${SAMPLES[type]}`);
+  if (typeOf(value) !== type)
+    throw new Error(`The input ${name} is not a JSON ${type}. Write it like ${SAMPLES[type]}`);
   return value;
 }
 
-function byName<Value>(variables: Variable[], what: string, read: (variable: Variable) => Value): Record<string, Value> {
-  const named = variables.map((variable) => ({ ...variable, name: variable.name.trim() })).filter(({ name }) => name);
-  const twice = named.find(({ name }, index) => named.findIndex((other) => other.name === name) < index);
+function byName<Value>(
+  variables: Variable[],
+  what: string,
+  read: (variable: Variable) => Value,
+): Record<string, Value> {
+  const named = variables
+    .map((variable) => ({ ...variable, name: variable.name.trim() }))
+    .filter(({ name }) => name);
+  const twice = named.find(
+    ({ name }, index) => named.findIndex((other) => other.name === name) < index,
+  );
   if (twice) throw new Error(`Two ${what} are called ${twice.name}. Rename one.`);
   return Object.fromEntries(named.map((variable) => [variable.name, read(variable)]));
 }
@@ -74,9 +95,19 @@ export interface RunRequest {
 /** Throws an error for the user to read. */
 export function requestOf({ language, environment, isolation, programs }: Draft): RunRequest {
   const { code, callsMain, inputs, outputs } = programs[language];
-  const unlessEmpty = <Fields extends object>(fields: Fields): Fields | undefined => (Object.keys(fields).length > 0 ? fields : undefined);
+  const unlessEmpty = <Fields extends object>(fields: Fields): Fields | undefined =>
+    Object.keys(fields).length > 0 ? fields : undefined;
   const fields = callsMain
-    ? { arguments: byName(inputs, "inputs", valueOf), outputs: unlessEmpty(byName(outputs, "outputs", ({ type }) => type)) }
+    ? {
+        arguments: byName(inputs, "inputs", valueOf),
+        outputs: unlessEmpty(byName(outputs, "outputs", ({ type }) => type)),
+      }
     : { env: unlessEmpty(byName(inputs, "inputs", (input) => asText(valueOf(input)))) };
-  return { language, code, ...fields, environment: environment === "default" ? undefined : environment, isolation };
+  return {
+    language,
+    code,
+    ...fields,
+    environment: environment === "default" ? undefined : environment,
+    isolation,
+  };
 }

@@ -58,5 +58,10 @@ export const EXAMPLES: Record<Language, Program> = {
     ],
     outputs: [{ name: "words", type: "array<object>" }],
   },
-  bash: { code: BASH, callsMain: false, inputs: [{ name: "NAME", type: "string", text: "world" }], outputs: [] },
+  bash: {
+    code: BASH,
+    callsMain: false,
+    inputs: [{ name: "NAME", type: "string", text: "world" }],
+    outputs: [],
+  },
 };

@@ -32,7 +32,8 @@ export function faultOf(language: Language, { error, stderr }: RunResult): Fault
 }
 
 function Returned({ request, value }: { request: RunRequest; value: unknown }): VNode {
-  const fields = request.outputs && isObject(value) ? Object.entries(value) : [["result", value] as const];
+  const fields =
+    request.outputs && isObject(value) ? Object.entries(value) : [["result", value] as const];
   return (
     <>
       {fields.map(([name, field]) => (
@@ -47,7 +48,13 @@ function Returned({ request, value }: { request: RunRequest; value: unknown }): 
   );
 }
 
-const Timing = ({ result: { usage }, roundTripMs }: { result: RunResult; roundTripMs: number }): VNode => (
+const Timing = ({
+  result: { usage },
+  roundTripMs,
+}: {
+  result: RunResult;
+  roundTripMs: number;
+}): VNode => (
   <Facts
     facts={{
       Ran: duration(usage.wall_ms),
@@ -55,12 +62,20 @@ const Timing = ({ result: { usage }, roundTripMs }: { result: RunResult; roundTr
       "Round trip": duration(roundTripMs),
       CPU: duration(usage.cpu_ms),
       Memory: size(usage.peak_memory_kb * 1024),
-      Start: `${usage.isolation} ${usage.start}`,
+      Start: usage.start,
     }}
   />
 );
 
-export function OutcomeCard({ outcome, busy, problem }: { outcome?: Outcome; busy: boolean; problem?: string }): VNode {
+export function OutcomeCard({
+  outcome,
+  busy,
+  problem,
+}: {
+  outcome?: Outcome;
+  busy: boolean;
+  problem?: string;
+}): VNode {
   const { request, result, pieces = [], roundTripMs = 0, fault } = outcome ?? {};
   const word = busy ? "running" : (result?.status ?? (outcome && !problem && "cancelled"));
   return (
@@ -74,7 +89,9 @@ export function OutcomeCard({ outcome, busy, problem }: { outcome?: Outcome; bus
         )}
         {result && <Timing result={result} roundTripMs={roundTripMs} />}
         {result?.error && <FailureNote failure={result.error} line={fault?.line} />}
-        {request?.arguments && result?.status === "ok" && <Returned request={request} value={result.result} />}
+        {request?.arguments && result?.status === "ok" && (
+          <Returned request={request} value={result.result} />
+        )}
         {pieces.length > 0 && (
           <div class="returned">
             <h3>Printed</h3>

@@ -15,7 +15,11 @@ import { EXAMPLES } from "./examples";
 import { faultOf, type Outcome, OutcomeCard } from "./outcome";
 import { Variables } from "./variables";
 
-async function runDraft(draft: Draft, signal: AbortSignal, show: (outcome?: Outcome) => void): Promise<void> {
+async function runDraft(
+  draft: Draft,
+  signal: AbortSignal,
+  show: (outcome?: Outcome) => void,
+): Promise<void> {
   show(undefined);
   const request = requestOf(draft);
   let pieces: Piece[] = [];
@@ -27,8 +31,18 @@ async function runDraft(draft: Draft, signal: AbortSignal, show: (outcome?: Outc
     };
   show({ request, pieces });
   const start = performance.now();
-  const result = await stream<RunResult>("/v1/run", { body: request, signal }, { stdout: print("stdout"), stderr: print("stderr") });
-  show({ request, pieces, result, roundTripMs: performance.now() - start, fault: faultOf(request.language, result) });
+  const result = await stream<RunResult>(
+    "/v1/run",
+    { body: request, signal },
+    { stdout: print("stdout"), stderr: print("stderr") },
+  );
+  show({
+    request,
+    pieces,
+    result,
+    roundTripMs: performance.now() - start,
+    fault: faultOf(request.language, result),
+  });
 }
 
 export function PlaygroundPage({ status }: PageProps): VNode {
@@ -43,7 +57,10 @@ export function PlaygroundPage({ status }: PageProps): VNode {
 
   const change = (fields: Partial<Draft>): void => setDraft((old) => ({ ...old, ...fields }));
   const edit = (fields: Partial<Program>): void =>
-    setDraft((old) => ({ ...old, programs: { ...old.programs, [language]: { ...old.programs[language], ...fields } } }));
+    setDraft((old) => ({
+      ...old,
+      programs: { ...old.programs, [language]: { ...old.programs[language], ...fields } },
+    }));
   function run(): void {
     if (action.busy) return;
     running.current = new AbortController();
@@ -67,22 +84,42 @@ export function PlaygroundPage({ status }: PageProps): VNode {
   });
 
   const style = language !== "bash" && (
-    <Tabs names={["Function", "Script"]} current={program.callsMain ? "Function" : "Script"} choose={(name) => edit({ callsMain: name === "Function" })} />
+    <Tabs
+      names={["Function", "Script"]}
+      current={program.callsMain ? "Function" : "Script"}
+      choose={(name) => edit({ callsMain: name === "Function" })}
+    />
   );
   return (
     <>
       <Heading title="Playground">
-        <Select label="Language" value={language} choices={LANGUAGES} choose={(chosen) => change({ language: chosen })} />
-        <PlaceChoice status={status} place={{ ...draft, isolation: draft.isolation ?? status.isolation }} choose={change} />
+        <Select
+          label="Language"
+          value={language}
+          choices={LANGUAGES}
+          choose={(chosen) => change({ language: chosen })}
+        />
+        <PlaceChoice
+          status={status}
+          place={{ ...draft, isolation: draft.isolation ?? status.isolation }}
+          choose={change}
+        />
         <CopyAs draft={draft} />
         <button class="primary" onClick={action.busy ? () => running.current.abort() : run}>
           {action.busy ? "Stop" : "Run"} {!action.busy && <kbd aria-hidden="true">Ctrl ↵</kbd>}
         </button>
       </Heading>
-      <Problem text={isKept ? undefined : "This draft is too large for the browser to keep across reloads."} />
+      <Problem
+        text={
+          isKept ? undefined : "This draft is too large for the browser to keep across reloads."
+        }
+      />
       <div class="playground">
         <div class="stack">
-          <Card title="Code" tools={[style, <DangerButton key="reset" label="Reset" act={reset} />]}>
+          <Card
+            title="Code"
+            tools={[style, <DangerButton key="reset" label="Reset" act={reset} />]}
+          >
             <Editor
               key={`${language} ${resets}`}
               language={language}
@@ -97,12 +134,21 @@ export function PlaygroundPage({ status }: PageProps): VNode {
           <div class="side-by-side">
             <Variables
               kind="Input"
-              hint={program.callsMain ? "main gets these by name." : "A script gets these as environment variables."}
+              hint={
+                program.callsMain
+                  ? "main gets these by name."
+                  : "A script gets these as environment variables."
+              }
               variables={program.inputs}
               change={(inputs) => edit({ inputs })}
             />
             {program.callsMain && (
-              <Variables kind="Output" hint="Picked from what main returns." variables={program.outputs} change={(outputs) => edit({ outputs })} />
+              <Variables
+                kind="Output"
+                hint="Picked from what main returns."
+                variables={program.outputs}
+                change={(outputs) => edit({ outputs })}
+              />
             )}
           </div>
         </div>

@@ -9,7 +9,8 @@ interface Notation {
 }
 
 /** As in a JSON string, but newlines and quotation marks stay as they are. */
-const escaped = (text: string): string => text.replace(/[^\n"]+/g, (run) => JSON.stringify(run).slice(1, -1));
+const escaped = (text: string): string =>
+  text.replace(/[^\n"]+/g, (run) => JSON.stringify(run).slice(1, -1));
 
 const PYTHON: Notation = {
   indent: "    ",
@@ -24,13 +25,16 @@ const TYPESCRIPT: Notation = {
 };
 
 function literal(value: unknown, notation: Notation, depth = 0): string {
-  if (Array.isArray(value)) return `[${value.map((item) => literal(item, notation, depth)).join(", ")}]`;
+  if (Array.isArray(value))
+    return `[${value.map((item) => literal(item, notation, depth)).join(", ")}]`;
   if (typeof value === "string" && value.includes("\n")) return notation.lines(value);
   if (!isObject(value)) return notation.constants[JSON.stringify(value)] ?? JSON.stringify(value);
   const members = Object.entries(value)
     .filter(([, member]) => member !== undefined)
     .map(([name, member]) => `${JSON.stringify(name)}: ${literal(member, notation, depth + 1)}`);
-  return depth > 0 ? `{${members.join(", ")}}` : `{\n${members.map((member) => `${notation.indent}${member},\n`).join("")}}`;
+  return depth > 0
+    ? `{${members.join(", ")}}`
+    : `{\n${members.map((member) => `${notation.indent}${member},\n`).join("")}}`;
 }
 
 const curl = (address: string, request: RunRequest): string => `curl -s '${address}' \\

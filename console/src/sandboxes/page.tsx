@@ -19,7 +19,14 @@ const Meter = ({ usedKb, limitMb }: { usedKb: number; limitMb: number }): VNode 
   </span>
 );
 
-function factsOf({ environment, isolation, usage, limits, expires_at, on_expiry }: Sandbox): Record<string, VNode | string> {
+function factsOf({
+  environment,
+  isolation,
+  usage,
+  limits,
+  expires_at,
+  on_expiry,
+}: Sandbox): Record<string, VNode | string> {
   return {
     Environment: `${environment}, ${isolation}`,
     CPU: `${Math.round(usage.cpu_percent)}%`,
@@ -35,7 +42,9 @@ const labelsOf = ({ labels }: Sandbox): string =>
     .join(" ");
 
 function SandboxList({ status }: { status: Status }): VNode {
-  const { value, problem, reload, pager } = usePages<{ sandboxes: Sandbox[]; next: string | null }>("/v1/sandboxes");
+  const { value, problem, reload, pager } = usePages<{ sandboxes: Sandbox[]; next: string | null }>(
+    "/v1/sandboxes",
+  );
   const [place, setPlace] = useState({ environment: "default", isolation: status.isolation });
   const action = useAction(reload);
   async function create(): Promise<void> {
@@ -44,7 +53,11 @@ function SandboxList({ status }: { status: Status }): VNode {
   return (
     <>
       <Heading title="Sandboxes">
-        <PlaceChoice status={status} place={place} choose={(change) => setPlace({ ...place, ...change })} />
+        <PlaceChoice
+          status={status}
+          place={place}
+          choose={(change) => setPlace({ ...place, ...change })}
+        />
         <button class="primary" disabled={action.busy} onClick={() => action.perform(create)}>
           New sandbox
         </button>
@@ -54,10 +67,13 @@ function SandboxList({ status }: { status: Status }): VNode {
         <div class="card">
           {value.sandboxes.length === 0 ? (
             <Empty title="No sandboxes">
-              A sandbox keeps its files and processes until it expires. Make one here, or with <code>hutch sandbox create</code>.
+              A sandbox keeps its files and processes until it expires. Make one here, or with{" "}
+              <code>hutch sandbox create</code>.
             </Empty>
           ) : (
-            <Table columns={["Sandbox", "State", "Environment", "CPU", "Memory", "Disk", "Expiry", ""]}>
+            <Table
+              columns={["Sandbox", "State", "Environment", "CPU", "Memory", "Disk", "Expiry", ""]}
+            >
               {value.sandboxes.map((sandbox) => (
                 <tr key={sandbox.id}>
                   <td>
@@ -73,7 +89,14 @@ function SandboxList({ status }: { status: Status }): VNode {
                     <td key={name}>{fact}</td>
                   ))}
                   <td class="last">
-                    <DangerButton label="Delete" act={() => action.perform(() => call(url`/v1/sandboxes/${sandbox.id}`, { method: "DELETE" }))} />
+                    <DangerButton
+                      label="Delete"
+                      act={() =>
+                        action.perform(() =>
+                          call(url`/v1/sandboxes/${sandbox.id}`, { method: "DELETE" }),
+                        )
+                      }
+                    />
                   </td>
                 </tr>
               ))}
@@ -86,14 +109,19 @@ function SandboxList({ status }: { status: Status }): VNode {
   );
 }
 
-const NEXT_CHANGE: Record<string, string> = { running: "Pause", paused: "Resume", stopped: "Resume" };
+const NEXT_CHANGE: Record<string, string> = {
+  running: "Pause",
+  paused: "Resume",
+  stopped: "Resume",
+};
 
 function SandboxView({ id }: { id: string }): VNode {
   const path = url`/v1/sandboxes/${id}`;
   const { value: sandbox, problem, reload } = useLoad<Sandbox>(path, 2000);
   const action = useAction(reload);
   const change = sandbox && NEXT_CHANGE[sandbox.state];
-  const post = (verb: string, body?: object): void => action.perform(() => call(`${path}/${verb}`, { method: "POST", body }));
+  const post = (verb: string, body?: object): void =>
+    action.perform(() => call(`${path}/${verb}`, { method: "POST", body }));
   async function remove(): Promise<void> {
     await call(path, { method: "DELETE" });
     location.hash = "#/sandboxes";
@@ -113,7 +141,9 @@ function SandboxView({ id }: { id: string }): VNode {
       {sandbox && (
         <>
           <Facts facts={{ State: <Badge word={sandbox.state} />, ...factsOf(sandbox) }} />
-          {sandbox.interruption && <p class="notice">Its processes were ended: {sandbox.interruption.reason}</p>}
+          {sandbox.interruption && (
+            <p class="notice">Its processes were ended: {sandbox.interruption.reason}</p>
+          )}
           {sandbox.state === "running" || sandbox.state === "paused" ? (
             <div class="workbench">
               <TerminalCard path={path} />
@@ -121,7 +151,9 @@ function SandboxView({ id }: { id: string }): VNode {
             </div>
           ) : (
             <div class="card">
-              <Empty title={`This sandbox is ${sandbox.state}`}>Its files are kept. Once it runs, you can open a terminal and browse them.</Empty>
+              <Empty title={`This sandbox is ${sandbox.state}`}>
+                Its files are kept. Once it runs, you can open a terminal and browse them.
+              </Empty>
             </div>
           )}
         </>
@@ -130,4 +162,5 @@ function SandboxView({ id }: { id: string }): VNode {
   );
 }
 
-export const SandboxesPage = ({ status, words: [id] }: PageProps): VNode => (id ? <SandboxView key={id} id={id} /> : <SandboxList status={status} />);
+export const SandboxesPage = ({ status, words: [id] }: PageProps): VNode =>
+  id ? <SandboxView key={id} id={id} /> : <SandboxList status={status} />;

@@ -41,15 +41,25 @@ function connect(parent: HTMLElement, path: string, ended: (why: string) => void
   resizes.observe(parent);
 
   const socket = openSocket(`${path}/socket`);
-  const send = (message: string | Uint8Array<ArrayBuffer>): void => void (socket.readyState === WebSocket.OPEN && socket.send(message));
+  const send = (message: string | Uint8Array<ArrayBuffer>): void =>
+    void (socket.readyState === WebSocket.OPEN && socket.send(message));
   const measure = (): object => ({ columns: terminal.cols, rows: terminal.rows });
   let why = "The connection was lost.";
   let unshown = 0;
-  socket.onopen = () => send(JSON.stringify({ exec: { command: SHELL, env: { TERM: "xterm-256color" }, terminal: measure() } }));
+  socket.onopen = () =>
+    send(
+      JSON.stringify({
+        exec: { command: SHELL, env: { TERM: "xterm-256color" }, terminal: measure() },
+      }),
+    );
   socket.onmessage = ({ data }: MessageEvent<string | ArrayBuffer>) => {
     if (typeof data === "string") {
       const { event, data: details } = JSON.parse(data) as Notice;
-      if (event !== "started") why = event === "error" ? String(details.error?.message) : `The shell ended with code ${details.exit_code}.`;
+      if (event !== "started")
+        why =
+          event === "error"
+            ? String(details.error?.message)
+            : `The shell ended with code ${details.exit_code}.`;
     } else if (unshown < MAX_UNSHOWN_BYTES) {
       unshown += data.byteLength;
       terminal.write(new Uint8Array(data, 1), () => (unshown -= data.byteLength));

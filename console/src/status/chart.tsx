@@ -12,15 +12,24 @@ function roundedUp(value: number): number {
   return ([1, 2, 5].find((step) => step * power >= value) ?? 10) * power;
 }
 
-/** A value with no neighbour is a line of no length, which its round ends make a dot. */
+/** A lone value is a line of no length, which its round ends make a dot. */
 function pathOf(values: Series["values"], top: number): string {
-  const step = (value: number | null, second: number): string =>
-    value === null ? "" : `${(values[second - 1] ?? null) === null ? "M" : "L"}${second} ${100 - (100 * value) / top}h0`;
-  return values.map(step).join("");
+  const points = values.flatMap((value, second) =>
+    value === null ? [] : [`${second} ${100 - (100 * value) / top}`],
+  );
+  return points.length > 0 ? `M${points.join("L")}h0` : "";
 }
 
-export function Chart({ series, format }: { series: Series[]; format: (value: number) => string }): VNode {
-  const top = roundedUp(Math.max(2, ...series.flatMap(({ values }) => values.map((value) => value ?? 0))));
+export function Chart({
+  series,
+  format,
+}: {
+  series: Series[];
+  format: (value: number) => string;
+}): VNode {
+  const top = roundedUp(
+    Math.max(2, ...series.flatMap(({ values }) => values.map((value) => value ?? 0))),
+  );
   const seconds = series[0]?.values.length ?? 0;
   return (
     <div class="chart">
@@ -39,8 +48,15 @@ export function Chart({ series, format }: { series: Series[]; format: (value: nu
           <span key={value}>{format(value)}</span>
         ))}
       </div>
-      <svg viewBox={`0 0 ${Math.max(seconds - 1, 1)} 100`} preserveAspectRatio="none" aria-hidden="true">
-        <path class="rules" d={[0, 50, 100].map((height) => `M0 ${height}h${seconds - 1}`).join("")} />
+      <svg
+        viewBox={`0 0 ${Math.max(seconds - 1, 1)} 100`}
+        preserveAspectRatio="none"
+        aria-hidden="true"
+      >
+        <path
+          class="rules"
+          d={[0, 50, 100].map((height) => `M0 ${height}h${seconds - 1}`).join("")}
+        />
         {series.map(({ name, values }, index) => (
           <path key={name} class={`series-${index}`} d={pathOf(values, top)} />
         ))}

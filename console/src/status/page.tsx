@@ -11,7 +11,10 @@ import { Chart } from "./chart";
 
 function Activity(): VNode {
   const seconds = useLoad<{ seconds: Second[] }>("/v1/activity", 1000).value?.seconds ?? [];
-  const series = (name: string, field: keyof Second): { name: string; values: (number | null)[] } => ({
+  const series = (
+    name: string,
+    field: keyof Second,
+  ): { name: string; values: (number | null)[] } => ({
     name,
     values: seconds.map((second) => second[field]),
   });
@@ -41,7 +44,8 @@ const Pools = ({ pools }: Pick<Status, "pools">): VNode => (
             </td>
             <td>{size(pool.memory_mb * 1024 * 1024)}</td>
             <td>
-              {pool.ready} {pool.preparing > 0 && <span class="muted">and {pool.preparing} coming</span>}
+              {pool.ready}{" "}
+              {pool.preparing > 0 && <span class="muted">and {pool.preparing} coming</span>}
             </td>
             <td>{pool.uses}</td>
           </tr>
@@ -55,7 +59,9 @@ function Doctor(): VNode {
   const [findings, setFindings] = useState<Finding[]>([]);
   const action = useAction();
   const examine = (): void =>
-    action.perform(async () => setFindings((await call<{ findings: Finding[] }>("/v1/doctor", { method: "POST" })).findings));
+    action.perform(async () =>
+      setFindings((await call<{ findings: Finding[] }>("/v1/doctor", { method: "POST" })).findings),
+    );
   useEffect(examine, []);
   const tools = (
     <button disabled={action.busy} onClick={examine}>

@@ -20,11 +20,16 @@ const Frame = ({ markup, title }: { markup: string; title: string }): VNode => (
   />
 );
 
-function preview({ path, mime_type: type, content_base64: base64 }: Artifact, bytes: Uint8Array): VNode | null {
-  if (/^image\/(png|jpeg|gif|webp)$/.test(type)) return <img src={`data:${type};base64,${base64}`} alt={path} />;
+function preview(
+  { path, mime_type: type, content_base64: base64 }: Artifact,
+  bytes: Uint8Array,
+): VNode | null {
+  if (/^image\/(png|jpeg|gif|webp)$/.test(type))
+    return <img src={`data:${type};base64,${base64}`} alt={path} />;
   if (bytes.length > MAX_PREVIEW_BYTES) return null;
   const text = new TextDecoder().decode(bytes);
-  if (type === "text/html" || type === "image/svg+xml") return <Frame key={text} markup={text} title={path} />;
+  if (type === "text/html" || type === "image/svg+xml")
+    return <Frame key={text} markup={text} title={path} />;
   if (type === "text/csv") {
     const [columns = [], ...rows] = csvParseRows(text);
     return <Grid columns={columns} rows={rows} />;
@@ -34,7 +39,10 @@ function preview({ path, mime_type: type, content_base64: base64 }: Artifact, by
 
 function Figure({ artifact }: { artifact: Artifact }): VNode {
   const { path, content_base64: base64 } = artifact;
-  const bytes = useMemo(() => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0)), [base64]);
+  const bytes = useMemo(
+    () => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0)),
+    [base64],
+  );
   return (
     <figure>
       <figcaption>

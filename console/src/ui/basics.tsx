@@ -35,7 +35,11 @@ export const Empty = ({ title, children }: Parent & { title: string }): VNode =>
   </div>
 );
 
-export const Heading = ({ title, back, children }: Parent & { title: string; back?: [string, string] }): VNode => (
+export const Heading = ({
+  title,
+  back,
+  children,
+}: Parent & { title: string; back?: [string, string] }): VNode => (
   <header class="heading">
     <h1>
       {back && <a href={back[1]}>{back[0]}</a>}
@@ -45,7 +49,11 @@ export const Heading = ({ title, back, children }: Parent & { title: string; bac
   </header>
 );
 
-export const Card = ({ title, tools, children }: Parent & { title: string; tools?: ComponentChildren }): VNode => (
+export const Card = ({
+  title,
+  tools,
+  children,
+}: Parent & { title: string; tools?: ComponentChildren }): VNode => (
   <section class="card" aria-label={title}>
     <header>
       <h2>{title}</h2>
@@ -91,11 +99,21 @@ interface SelectProps<Choice> {
 }
 
 /** A value that is no longer among the choices stays, so that the server can say what is wrong. */
-export function Select<Choice extends string>({ label, value, choices, choose, bare }: SelectProps<Choice>): VNode {
+export function Select<Choice extends string>({
+  label,
+  value,
+  choices,
+  choose,
+  bare,
+}: SelectProps<Choice>): VNode {
   return (
     <label class="select">
       {!bare && <span>{label}</span>}
-      <select aria-label={label} value={value} onChange={(event) => choose(event.currentTarget.value as Choice)}>
+      <select
+        aria-label={label}
+        value={value}
+        onChange={(event) => choose(event.currentTarget.value as Choice)}
+      >
         {[...new Set([...choices, value])].map((choice) => (
           <option key={choice}>{choice}</option>
         ))}
@@ -104,7 +122,11 @@ export function Select<Choice extends string>({ label, value, choices, choose, b
   );
 }
 
-export function Tabs<Name extends string>(props: { names: readonly Name[]; current: Name; choose: (name: Name) => void }): VNode {
+export function Tabs<Name extends string>(props: {
+  names: readonly Name[];
+  current: Name;
+  choose: (name: Name) => void;
+}): VNode {
   return (
     <div class="tabs">
       {props.names.map((name) => (
@@ -116,7 +138,15 @@ export function Tabs<Name extends string>(props: { names: readonly Name[]; curre
   );
 }
 
-export const IconButton = ({ icon, label, act }: { icon: IconName; label: string; act: () => void }): VNode => (
+export const IconButton = ({
+  icon,
+  label,
+  act,
+}: {
+  icon: IconName;
+  label: string;
+  act: () => void;
+}): VNode => (
   <button type="button" class="quiet" aria-label={label} title={label} onClick={act}>
     <Icon name={icon} />
   </button>
@@ -130,13 +160,20 @@ export function DangerButton({ label, act }: { label: string; act: () => void })
     if (armed) act();
   }
   return (
-    <button type="button" class={armed ? "danger armed" : "danger"} onClick={press} onBlur={() => arm(false)}>
+    <button
+      type="button"
+      class={armed ? "danger armed" : "danger"}
+      onClick={press}
+      onBlur={() => arm(false)}
+    >
       {armed ? `Really ${label.toLowerCase()}?` : label}
     </button>
   );
 }
 
-export function Form(props: Parent & { class: string; submit: (field: (name: string) => string) => void }): VNode {
+export function Form(
+  props: Parent & { class: string; submit: (field: (name: string) => string) => void },
+): VNode {
   return (
     <form
       class={props.class}
@@ -152,11 +189,19 @@ export function Form(props: Parent & { class: string; submit: (field: (name: str
 }
 
 /** Its content is built only once it is open, since there may be thousands of these. */
-export function Fold(props: { summary: ComponentChildren; open?: boolean; children: () => ComponentChildren }): VNode {
+export function Fold(props: {
+  summary: ComponentChildren;
+  open?: boolean;
+  children: () => ComponentChildren;
+}): VNode {
   const [chosen, choose] = useState<boolean>();
   const open = chosen ?? props.open ?? false;
   return (
-    <details class="fold" open={open} onToggle={({ currentTarget }) => currentTarget.open !== open && choose(!open)}>
+    <details
+      class="fold"
+      open={open}
+      onToggle={({ currentTarget }) => currentTarget.open !== open && choose(!open)}
+    >
       <summary>{props.summary}</summary>
       {open && <div class="stack">{props.children()}</div>}
     </details>

@@ -2,10 +2,23 @@ import { autocompletion, closeBrackets, closeBracketsKeymap } from "@codemirror/
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { javascript } from "@codemirror/lang-javascript";
 import { python } from "@codemirror/lang-python";
-import { bracketMatching, indentOnInput, indentUnit, StreamLanguage, syntaxHighlighting } from "@codemirror/language";
+import {
+  bracketMatching,
+  indentOnInput,
+  indentUnit,
+  StreamLanguage,
+  syntaxHighlighting,
+} from "@codemirror/language";
 import { shell } from "@codemirror/legacy-modes/mode/shell";
 import { EditorState, type Extension, StateEffect, StateField } from "@codemirror/state";
-import { Decoration, type DecorationSet, EditorView, highlightActiveLineGutter, keymap, lineNumbers } from "@codemirror/view";
+import {
+  Decoration,
+  type DecorationSet,
+  EditorView,
+  highlightActiveLineGutter,
+  keymap,
+  lineNumbers,
+} from "@codemirror/view";
 import { classHighlighter } from "@lezer/highlight";
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
@@ -32,7 +45,10 @@ const faultField = StateField.define<DecorationSet>({
     if (!effect) return transaction.docChanged ? Decoration.none : marks;
     const fault = effect.value as Fault | undefined;
     if (!fault || fault.line > transaction.newDoc.lines) return Decoration.none;
-    const mark = Decoration.line({ class: "fault", attributes: { "data-fault": fault.message.slice(0, 200) } });
+    const mark = Decoration.line({
+      class: "fault",
+      attributes: { "data-fault": fault.message.slice(0, 200) },
+    });
     return Decoration.set(mark.range(transaction.newDoc.line(fault.line).from));
   },
   provide: (field) => EditorView.decorations.from(field),
@@ -46,8 +62,16 @@ const editing = (changed: (code: string) => void): Extension => [
   autocompletion(),
   highlightActiveLineGutter(),
   // Ctrl+Enter is the page's.
-  keymap.of([{ key: "Mod-Enter", run: () => true }, ...closeBracketsKeymap, ...defaultKeymap, ...historyKeymap, indentWithTab]),
-  EditorView.updateListener.of((update) => update.docChanged && changed(update.state.doc.toString())),
+  keymap.of([
+    { key: "Mod-Enter", run: () => true },
+    ...closeBracketsKeymap,
+    ...defaultKeymap,
+    ...historyKeymap,
+    indentWithTab,
+  ]),
+  EditorView.updateListener.of(
+    (update) => update.docChanged && changed(update.state.doc.toString()),
+  ),
 ];
 
 interface EditorProps {
@@ -74,7 +98,9 @@ export function Editor(props: EditorProps): VNode {
         syntaxHighlighting(classHighlighter),
         faultField,
         EditorView.contentAttributes.of({ "aria-label": "Code" }),
-        props.changed ? editing((code) => latest.current.changed?.(code)) : EditorState.readOnly.of(true),
+        props.changed
+          ? editing((code) => latest.current.changed?.(code))
+          : [EditorState.readOnly.of(true), EditorView.lineWrapping],
       ],
     });
     view.current = made;
@@ -83,7 +109,10 @@ export function Editor(props: EditorProps): VNode {
   useEffect(() => {
     const { fault } = props;
     const text = view.current?.state.doc;
-    const shown = text && fault && fault.line <= text.lines ? [EditorView.scrollIntoView(text.line(fault.line).from)] : [];
+    const shown =
+      text && fault && fault.line <= text.lines
+        ? [EditorView.scrollIntoView(text.line(fault.line).from)]
+        : [];
     view.current?.dispatch({ effects: [setFault.of(fault), ...shown] });
   }, [props.fault]);
   return <div class={props.changed ? "editor" : "editor shown"} ref={parent} />;

@@ -22,12 +22,17 @@ export interface Piece {
 export function withPiece(pieces: Piece[], piece: Piece): Piece[] {
   const last = pieces.at(-1);
   const joins = last !== undefined && last.stream === piece.stream;
-  const all = joins ? [...pieces.slice(0, -1), { ...last, text: last.text + piece.text }] : [...pieces, piece];
+  const all = joins
+    ? [...pieces.slice(0, -1), { ...last, text: last.text + piece.text }]
+    : [...pieces, piece];
   const kept: Piece[] = [];
   let room = MAX_CHARACTERS;
   for (const { text, stream } of all.reverse()) {
     if (room <= 0 || kept.length === MAX_PIECES) break;
-    kept.push({ stream, text: text.length > room ? `[earlier output is left out]\n${text.slice(-room)}` : text });
+    kept.push({
+      stream,
+      text: text.length > room ? `[earlier output is left out]\n${text.slice(-room)}` : text,
+    });
     room -= text.length;
   }
   return kept.reverse();
@@ -47,7 +52,9 @@ export function Log({ pieces, label }: { pieces: Piece[]; label: string }): VNod
       aria-label={label}
       tabIndex={0}
       ref={element}
-      onScroll={({ currentTarget: log }) => (follows.current = log.scrollHeight - log.scrollTop - log.clientHeight < 24)}
+      onScroll={({ currentTarget: log }) =>
+        (follows.current = log.scrollHeight - log.scrollTop - log.clientHeight < 24)
+      }
     >
       {pieces.map(({ text, stream }, index) => (
         <span key={index} class={stream}>
@@ -58,7 +65,8 @@ export function Log({ pieces, label }: { pieces: Piece[]; label: string }): VNod
   );
 }
 
-export const abridged = (text: string, most = MAX_CHARACTERS): string => (text.length > most ? `${text.slice(0, most)}…` : text);
+export const abridged = (text: string, most = MAX_CHARACTERS): string =>
+  text.length > most ? `${text.slice(0, most)}…` : text;
 
 export const Text = ({ text }: { text: string }): VNode => (
   <pre class="log" tabIndex={0}>
@@ -90,7 +98,8 @@ export function Grid({ columns, rows }: { columns: string[]; rows: unknown[][] }
 
 /** A list of records, such as a DataFrame becomes, is a table. */
 export function Value({ value }: { value: unknown }): VNode {
-  if (!Array.isArray(value) || value.length === 0 || !value.every(isObject)) return <Text text={asText(value, 2)} />;
+  if (!Array.isArray(value) || value.length === 0 || !value.every(isObject))
+    return <Text text={asText(value, 2)} />;
   const columns = [...new Set(value.slice(0, MAX_ROWS).flatMap((record) => Object.keys(record)))];
   const shown = columns.slice(0, MAX_COLUMNS);
   return <Grid columns={columns} rows={value.map((record) => shown.map((name) => record[name]))} />;

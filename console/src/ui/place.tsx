@@ -10,10 +10,17 @@ export interface Place {
   isolation: string;
 }
 
-export function PlaceChoice(props: { status: Status; place: Place; choose: (change: Partial<Place>) => void }): VNode {
+export function PlaceChoice(props: {
+  status: Status;
+  place: Place;
+  choose: (change: Partial<Place>) => void;
+}): VNode {
   const { status, place, choose } = props;
-  const environments = useLoad<{ environments: Environment[] }>("/v1/environments").value?.environments ?? [];
-  const isolations = Object.keys(status.isolations).filter((name) => status.isolations[name]?.available);
+  const environments =
+    useLoad<{ environments: Environment[] }>("/v1/environments").value?.environments ?? [];
+  const isolations = Object.keys(status.isolations).filter(
+    (name) => status.isolations[name]?.available,
+  );
   return (
     <>
       <Select
@@ -22,7 +29,12 @@ export function PlaceChoice(props: { status: Status; place: Place; choose: (chan
         choices={environments.map(({ name }) => name)}
         choose={(environment) => choose({ environment })}
       />
-      <Select label="Isolation" value={place.isolation} choices={isolations} choose={(isolation) => choose({ isolation })} />
+      <Select
+        label="Isolation"
+        value={place.isolation}
+        choices={isolations}
+        choose={(isolation) => choose({ isolation })}
+      />
     </>
   );
 }
