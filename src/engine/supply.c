@@ -310,8 +310,8 @@ void supply_describe_pools(const struct supply *supply, struct buffer *out)
          pool = TAILQ_NEXT(pool, entry)) {
         json_write_separator(out);
         buffer_printf(out, "{\"memory_mb\":%u,\"ready\":%u,\"preparing\":%u,\"uses\":%lu",
-                      pool->shape.memory_mb, pool->ready_count,
-                      pool->size - pool->ready_count, pool->uses);
+                      pool->shape.memory_mb, pool->ready_count, pool->size - pool->ready_count,
+                      pool->uses);
         json_write_text_member(out, "environment", supply->environment.name);
         json_write_text_member(out, "isolation", supply->offer->class->name);
         json_write_text_member(out, "template", pool->source ? pool->source->kind->name : NULL);

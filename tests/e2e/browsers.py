@@ -1,10 +1,10 @@
 """The console in real Chromium."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import PATIENCE_S
@@ -67,18 +67,9 @@ class Console:
             self.page.screenshot(path=Path(folder, f"{name}.png"))
 
 
-# Not for the session: while Playwright is open, its thread can start no other event loop.
-@pytest.fixture(scope="module")
-def browser():
+@contextlib.contextmanager
+def chromium():
     program = shutil.which("chromium")
     assert program, "the tests of the console need chromium: run `make test`"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=FLAGS)
-
-
-@pytest.fixture
-def console(browser, server):
-    with browser.new_context(viewport={"width": 1440, "height": 880}) as context:
-        opened = Console(context.new_page(), server)
-        yield opened
-        assert opened.complaints == []

@@ -3,15 +3,17 @@
 import json
 import os
 import re
+import select
+import socket
 import subprocess
 import sys
 import threading
 
 import pytest
+from agents import FIX, Run, make_project, upload
 from playwright.sync_api import expect
 
-from agents import FIX, Run, make_project, upload
-from browsers import browser, console  # noqa: F401
+from browsers import Console, chromium
 from harness import KEY, Server, guest_node
 from indexes import Index
 from models import ScriptedModel
@@ -40,6 +42,27 @@ def index():
 def server(model, index):
     with Server(env=model.env | index.variables, pool_size=1) as started:
         yield started
+
+
+# Not for the session: while Playwright is open, its thread can start no other event loop.
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def console(browser, server):
+    with browser.new_context(viewport={"width": 1440, "height": 880}) as context:
+        opened = Console(context.new_page(), server)
+        yield opened
+        assert opened.complaints == []
+
+
+@pytest.fixture
+def canary():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener
 
 
 def write(console, source, language="python", inputs=(), outputs=()):
@@ -184,13 +207,14 @@ def test_what_is_copied_runs(console, server, tmp_path):
         assert (json.loads(printed)["result"] if name == "curl" else printed[:-1]) == expected
 
 
-def test_a_guests_text_stays_text_and_its_markup_is_inert(console, model):
-    beacon = f"http://127.0.0.1:{model.port}/beacon"
+def test_a_guests_text_stays_text_and_its_markup_is_inert(console, canary):
+    beacon = f"http://127.0.0.1:{canary.getsockname()[1]}/"
     script = f"<script>document.write('ran'); top.location = '{beacon}'</script>"
     files = {
         "page.html": f"<h1 style='color:red'>shown</h1>{script}<img src={beacon}>"
+        f"<link rel=preconnect href={beacon}><iframe src={beacon}></iframe>"
         f"<meta http-equiv=refresh content='0;{beacon}'><a href={beacon}>link</a>",
-        "plot.svg": f"<svg xmlns='http://www.w3.org/2000/svg'><text y='20'>drawn</text>{script}</svg>",
+        "plot.svg": f"<svg><text y='20'>drawn</text>{script}</svg>",
         "table.csv": f'\ufeffa,b\r\n"{MARKUP}","x,y"\r\n',
     }
     source = (
@@ -212,14 +236,13 @@ def test_a_guests_text_stays_text_and_its_markup_is_inert(console, model):
     assert shown("page.html").locator("body").inner_text().split() == ["shown", "link"]
     assert {frame.evaluate("origin") for frame in console.page.frames[1:]} == {"null"}
     console.photograph("hostile")
-    answered = []
-    console.page.on("response", lambda response: answered.append(response.url))
-    shown("page.html").get_by_role("link").click()
+    shown("page.html").get_by_text("link").click()
     assert console.download("page.html").decode() == files["page.html"]
-    assert beacon not in answered
+    assert not select.select([canary], [], [], 0.5)[0]
     assert_nothing_injected(console)
     assert any(beacon in complaint for complaint in console.complaints)
-    console.complaints[:] = [text for text in console.complaints if beacon not in text]
+    console.page.close()
+    console.complaints.clear()
 
 
 def test_a_sandbox_from_making_to_deleting(console, server):
@@ -371,7 +394,7 @@ def test_another_site_cannot_drive_a_server_with_no_key(console, start_server, m
                 await fetch(`${base}/exec`, {method: "POST", mode: "no-cors", body}).catch(() => 0);
                 await fetch(`${base}/pause`, {method: "POST", mode: "no-cors"}).catch(() => 0);
                 const socket = new WebSocket(`${base.replace("http", "ws")}/socket`);
-                return new Promise((tell) => (socket.onopen = socket.onerror = (e) => tell(e.type)));
+                return (await new Promise((tell) => (socket.onopen = socket.onerror = tell))).type;
             }""",
             base,
         )

@@ -51,7 +51,12 @@ def test_a_guests_file_has_no_origin_in_a_browser(server, sandbox):
 
 def test_without_a_key_other_sites_are_refused_even_with_no_origin(start_server):
     server = start_server(no_auth=True, pool_size=1, warm=False)
-    for site, status in {"none": 200, "same-origin": 200, "same-site": 403, "cross-site": 403}.items():
+    for site, status in {
+        "none": 200,
+        "same-origin": 200,
+        "same-site": 403,
+        "cross-site": 403,
+    }.items():
         assert server.get("/v1/status", {"Sec-Fetch-Site": site}).status == status
     assert server.get("/console", {"Sec-Fetch-Site": "cross-site"}).status == 200
 

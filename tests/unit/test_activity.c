@@ -17,7 +17,8 @@ static void a_second_shows_once_it_is_whole_and_until_it_is_too_old(UNUSED void 
     for (int ms = 100; ms > 0; ms--)
         activity_note(&activity, 500, ms);
     assert_false(shows(&activity, 999, "\"runs\":100"));
-    assert_true(shows(&activity, 1000, IDLE ",{\"runs\":100,\"p50_ms\":50.000,\"p99_ms\":99.000}]"));
+    assert_true(
+        shows(&activity, 1000, IDLE ",{\"runs\":100,\"p50_ms\":50.000,\"p99_ms\":99.000}]"));
     assert_true(shows(&activity, 120999, "[{\"runs\":100,"));
     assert_false(shows(&activity, 121000, "\"runs\":100"));
 }
