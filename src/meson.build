@@ -396,6 +396,8 @@ helper_programs = [
   executable(
     'hutch-gvisor',
     'isolation/gvisor/bundle.c',
+    'isolation/gvisor/checkpoint.c',
+    'isolation/gvisor/runsc.c',
     'isolation/gvisor/supervisor.c',
     kwargs: static_program,
   ),

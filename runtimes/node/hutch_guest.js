@@ -48,11 +48,13 @@ function serveContext(opening) {
 
 /** @param {string[]} preloads */
 function standBy(preloads) {
-  const READY_FD = 62; // STANDBY_READY_FD in standby.h
+  const STANDBY_FD = 62; // see src/guest/standby.h
   const fs = require("node:fs");
   for (const name of preloads) require(name);
-  fs.writeSync(READY_FD, "\n");
-  fs.closeSync(READY_FD);
+  fs.writeSync(STANDBY_FD, "-\n");
+  fs.readSync(STANDBY_FD, Buffer.alloc(1));
+  fs.writeSync(STANDBY_FD, `${process.pid}\n`);
+  fs.closeSync(STANDBY_FD);
 }
 
 const [mode, ...preloads] = process.argv.slice(2);

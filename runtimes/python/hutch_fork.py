@@ -19,7 +19,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-READY_FD = 62  # STANDBY_READY_FD in standby.h
+# As in src/guest/standby.h.
+STANDBY_FD = 62
+RENEWS = b"+"
 # Python specialises a function's bytecode, which writes to it, during its first few calls.
 WARM_UP_ROUNDS = 20
 REHEARSAL = json.dumps(
@@ -63,13 +65,27 @@ def stand_by(preloads: list[str]) -> Callable[[Channel, int], None]:
     gc.disable()  # all of this is about to be frozen
     for name in preloads:
         __import__(name)
+    generators = _random_generators()
     gc.freeze()
     gc.enable()
     _rehearse()
-    gc.freeze()
-    with open(READY_FD, "w") as ready:
-        print(_loaded_modules(), file=ready)
+    with open(STANDBY_FD, "r+b", buffering=0) as init:
+        init.write(b"%s%s\n" % (RENEWS, _loaded_modules().encode()))
+        if init.read(1) == RENEWS:
+            _renew(generators)
+        gc.freeze()
+        init.write(b"%d\n" % os.getpid())
     return partial(_finish_quickly, atexit._ncallbacks())
+
+
+def _renew(generators: list[Any]) -> None:
+    """Libraries know to reseed after a fork, but not after a checkpoint is restored."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    _reseed(generators)
+    _forget_template()
+    _rehearse()
 
 
 def _loaded_modules() -> str:

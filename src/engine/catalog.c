@@ -160,7 +160,8 @@ static void start(struct catalog_entry *entry)
     struct template_events events = {.ready = on_ready, .stopped = on_stopped, .context = entry};
     struct error err;
     if (catalog->host->class->template_start(catalog->host->realm, buffer_span(&arguments),
-                                             buffer_span(&catalog->environment->variables), events,
+                                             buffer_span(&catalog->environment->variables),
+                                             catalog->usual_shapes[entry->kind->language], events,
                                              &entry->template, &err) < 0)
         catalog_give_up(entry, err.text);
     else

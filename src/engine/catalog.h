@@ -38,6 +38,7 @@ struct catalog {
      */
     void (*changed)(void *context, struct catalog_entry *entry);
     void *context;
+    struct sandbox_shape usual_shapes[LANGUAGE_COUNT];
     bool keeps_standing; /* otherwise even the standing kinds run only while there is demand */
     struct catalog_entry entries[CATALOG_SIZE];
 };

@@ -67,7 +67,10 @@ static void on_frame(void *context, const struct frame *frame)
 
 static void on_closed(void *context)
 {
-    lose(context, "the sandbox's init died");
+    const struct service *service = context;
+    lose(context, guest_was_booted(service->guest)
+                      ? "the sandbox's kernel ended, as it does on passing limits.memory_mb"
+                      : "the sandbox's init died");
 }
 
 struct service *service_open(struct event_base *loop, struct guest *guest,

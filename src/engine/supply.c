@@ -93,9 +93,7 @@ static struct pool *find_pool(struct supply *supply, struct catalog_entry *sourc
 static void add_standing_pool(struct supply *supply, struct catalog_entry *source,
                               enum language language)
 {
-    struct sandbox_shape shape = shape_of_limits(&supply->terms->usual_limits, language);
-    shape.offline = supply->host.class->boots;
-    find_pool(supply, source, shape)->standing = true;
+    find_pool(supply, source, supply->catalog.usual_shapes[language])->standing = true;
     supply_refill_within(supply, 0);
 }
 
@@ -213,6 +211,10 @@ struct supply *supply_open(struct supply_terms *terms, struct offer *offer,
                                        .changed = on_template_changed,
                                        .context = supply,
                                        .keeps_standing = supply->style == SUPPLY_STANDING};
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
+        supply->catalog.usual_shapes[language] = shape_of_limits(&terms->usual_limits, language);
+        supply->catalog.usual_shapes[language].offline = offer->class->boots;
+    }
     catalog_init(&supply->catalog);
     supply->refill = evtimer_new(terms->loop, on_refill, supply);
     supply->tidy = event_new(terms->loop, -1, EV_PERSIST, on_tidy, supply);

@@ -413,7 +413,7 @@ static int settle_in_gvisor(void)
     sigset_t all;
     sigfillset(&all);
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (fd_arrange((int[]){null, null, null, 0}, (int[]){0, 1, 2, INIT_SERVER_FD}, 4) < 0 ||
+    if (fd_arrange((int[]){null, 1, null, 0}, (int[]){0, 1, 2, INIT_SERVER_FD}, 4) < 0 ||
         fcntl(INIT_SERVER_FD, F_SETFL, 0) < 0)
         return -1;
     return sigprocmask(SIG_BLOCK, &all, NULL);
@@ -421,12 +421,11 @@ static int settle_in_gvisor(void)
 
 static void greet(struct init *init, char **standby_command)
 {
-    AUTO(buffer_drop) struct buffer modules = {0};
     struct error err;
-    if (*standby_command &&
-        standby_start(standby_command, &init->child, init->streams, &modules, &err) < 0)
+    if (*standby_command && standby_start(standby_command, &init->child, init->streams, &err) < 0)
         fail(init, err.text);
-    send_frame(init, FRAME_READY, buffer_span(&modules));
+    (void)dup2(STDIN_FILENO, STDOUT_FILENO); /* gVisor's pipe has served; this is /dev/null */
+    send_frame(init, FRAME_READY, (struct span){0});
 }
 
 int main(int count, char **arguments)

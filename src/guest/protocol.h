@@ -44,8 +44,8 @@ enum frame_type {
     FRAME_RESULT = 1, /* a piece of main's value, as JSON */
     FRAME_ERROR = 2,  /* a piece of {"type", "message", "traceback", "errno"} */
     FRAME_EXIT = 3,   /* struct frame_end, from a runtime that has nothing left to do */
-    FRAME_READY,      /* the modules that an interpreter which stands by has loaded */
-    FRAME_FAILED,     /* why, as text */
+    FRAME_READY,
+    FRAME_FAILED, /* why, as text */
     FRAME_STDOUT,
     FRAME_STDERR,
     FRAME_ARTIFACT, /* a path */

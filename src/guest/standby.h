@@ -1,4 +1,12 @@
-/* An interpreter that init starts before there is a request, where no template can fork one in. */
+/*
+ * An interpreter that init starts before there is a request, where no template can fork one in. It
+ * talks to init on a socket, which it then closes.
+ *
+ *   interpreter  a line: whether it can renew itself, and the modules that it has loaded
+ *   init         repeats that on its standard output; here a checkpoint may be taken, and restored
+ *   server       one byte, which init passes on: whether it must renew itself
+ *   interpreter  a line with its pid, which is new if it has renewed itself
+ */
 #pragma once
 
 #include <sys/types.h>
@@ -6,9 +14,11 @@
 #include "base/error.h"
 #include "guest/protocol.h"
 
-/* It writes one line here, naming the modules that it has loaded. The runtimes repeat this. */
-#define STANDBY_READY_FD 62
+/* The runtimes repeat these. To renew is to stop sharing random state with other restored copies.
+ */
+#define STANDBY_FD 62
+#define STANDBY_RENEWS '+'
+#define STANDBY_AS_IT_IS '-'
 
 /* Gives it our environment, and returns once it waits for its call. ours are init's ends. */
-int standby_start(char **command, pid_t *child, int ours[STREAM_COUNT], struct buffer *modules,
-                  struct error *err);
+int standby_start(char **command, pid_t *child, int ours[STREAM_COUNT], struct error *err);

@@ -149,9 +149,11 @@ struct isolation_class {
     /* Release its sandboxes and templates first. Not from within its own events. */
     void (*realm_close)(struct realm *realm);
 
-    /* arguments and variables are lists of NUL-terminated strings. NULL if it has no templates. */
+    /* arguments and variables are lists of NUL-terminated strings. NULL if it has no templates.
+     * usual is the shape that most of its sandboxes will have. */
     int (*template_start)(struct realm *realm, struct span arguments, struct span variables,
-                          struct template_events events, struct template **out, struct error *err);
+                          struct sandbox_shape usual, struct template_events events,
+                          struct template **out, struct error *err);
     /* The process lives on until its last fork has ended. */
     void (*template_release)(struct template *template);
 

@@ -13,6 +13,7 @@ from harness import REPOSITORY, wait_until
 from isolations import ISOLATIONS
 from notebooks import Notebook
 from sandboxes import Sandbox
+from test_ports import Port
 
 DOCUMENT = REPOSITORY / "docs/isolation.md"
 TABLE_IN_DOCUMENT = re.compile(r"(?<=\n## Differences\n)(.*?\n\n)(?:\|[^\n]*\n)+", re.DOTALL)
@@ -72,9 +73,10 @@ def start(server):
     return f"`{server.run('pass')['usage']['start']}`"
 
 
-@row("Runs share an address layout and hash seed", native="Yes", gvisor="No")
+@row("Python runs may share a hash seed", native="Yes", gvisor="Yes")
 def hash_seed(server):
-    first, second = (server.call("def main(): return hash('word')") for _ in range(2))
+    code = "def main(): return hash('word')"
+    first, second = (server.call(code, network="off") for _ in range(2))
     return "Yes" if first == second else "No"
 
 
@@ -118,6 +120,25 @@ def refused_hosts(server):
     return "Lists them" if reply["refused_hosts"] else "Empty"
 
 
+@row(
+    "The ports of a run whose network is off",
+    needs="programs",
+    native="Can be reached",
+    gvisor="Cannot be reached",
+)
+def ports_of_a_run(server):
+    code = """
+        import http.server as web
+        listener = web.HTTPServer(("127.0.0.1", 8000), web.SimpleHTTPRequestHandler)
+        print("ready")
+        listener.serve_forever()
+    """
+    with server.events(code, network="off") as events:
+        (_, started), _ = next(events), next(events)
+        with Port(server, started["id"], 8000).open("/") as response:
+            return {200: "Can be reached", 502: "Cannot be reached"}[response.status]
+
+
 @row("`kill -9 1` in a run", needs="programs", native="Ignored", gvisor="Ends the run")
 def killing_init(server):
     reply = server.run("kill -9 1; sleep 0.2; echo alive", "bash")
@@ -144,6 +165,34 @@ def out_of_memory(server):
         wait_until(lambda: sandbox.post("/exec", {"command": ["true"]}).status == 200, "it answers")
         assert sandbox.read("kept") == b"text"
         return "The largest process" if sandbox.count("sleep") else "Every process; files stay"
+
+
+@row(
+    "Special files and attributes that outlast a restart",
+    needs="sandboxes",
+    native="FIFOs, sockets, xattrs",
+    gvisor="None",
+)
+def special_files(server):
+    make = """
+        import contextlib, os, socket
+        with contextlib.suppress(OSError):
+            os.mkfifo("FIFOs")
+        socket.socket(socket.AF_UNIX).bind("sockets")
+        with contextlib.suppress(OSError):
+            os.setxattr(".", "user.xattrs", b"")
+    """
+    find = """
+        import contextlib, os
+        print(*sorted(os.listdir()), end=" ")
+        with contextlib.suppress(OSError):
+            print(*(name[5:] for name in os.listxattr(".") if name == "user.xattrs"))
+    """
+    with Sandbox(server) as sandbox:
+        assert sandbox.exec("python3", "-c", textwrap.dedent(make))["status"] == "ok"
+        sandbox.act("restart")
+        found = sandbox.exec("python3", "-c", textwrap.dedent(find))["stdout"]
+    return ", ".join(found.split()) or "None"
 
 
 def render():

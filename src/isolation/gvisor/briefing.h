@@ -5,7 +5,8 @@
  *     gofer, sentry  gVisor's own; the sentry is the kernel that the guest sees
  *       init         process 1 under that kernel, with the server's stream as its standard input
  *
- * The server writes this on the stream before the engine has it, and hutch-gvisor takes it off.
+ * The server writes a briefing on the stream before the engine has it, and hutch-gvisor takes it
+ * off. It may carry a checkpoint to restore instead of booting (see checkpoint.h).
  */
 #pragma once
 
@@ -16,7 +17,9 @@ struct briefing {
     struct sandbox_shape shape; /* the guest's; the native sandbox is roomier */
     bool as_root;
     bool on_disk;
-    bool has_host_folders;   /* which may change behind the sentry's back */
+    bool has_host_folders; /* which may change behind the sentry's back */
+    /* It will serve no run. hutch-gvisor says READY itself, with the modules and any checkpoint. */
+    bool is_trial;
     uint32_t arguments_size; /* of the interpreter that is to stand by, if any */
     uint32_t variables_size;
 };

@@ -7,7 +7,7 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
-#include "guest/protocol.h"
+#include "guest/standby.h"
 #include "isolation/gvisor/briefing.h"
 #include "isolation/native/native.h"
 
@@ -18,10 +18,12 @@
 /* On the ptrace platform, a process has a host thread for each sentry thread that has run it. */
 #define THREADS_FOR_A_PROCESS 32
 #define MAX_THREADS 32768
+#define TRIAL_MEMORY_MB 4096
 
 /*
  * Nothing can fork from one sentry into another. So a template is only a command, which each
- * sandbox starts for itself. One trial shows that it works, and which modules it loads.
+ * sandbox starts for itself. One trial shows that it works and which modules it loads, and leaves a
+ * checkpoint if it can, which is cheaper to restore than the command is to start.
  */
 struct template
 {
@@ -31,6 +33,8 @@ struct template
     struct sandbox *trial;
     struct event *readable;
     struct buffer inbox;
+    struct sandbox_shape shape; /* the trial's */
+    struct packet_fds checkpoint;
 };
 
 static int gvisor_open(UNUSED struct event_base *loop, const struct isolation_config *config,
@@ -74,12 +78,24 @@ static struct sandbox_shape with_room_for_gvisor(struct sandbox_shape shape)
     return shape;
 }
 
-static void write_briefing(struct buffer *out, const struct sandbox_spec *spec)
+/* Every limit but memory's is the sentry's own, and so is part of its checkpoint. */
+static const struct packet_fds *checkpoint_for(const struct sandbox_spec *spec)
+{
+    if (!spec->template || spec->template->checkpoint.count == 0 || spec->as_root)
+        return NULL;
+    struct sandbox_shape shape = spec->shape;
+    shape.memory_mb = spec->template->shape.memory_mb;
+    bool fits = memcmp(&shape, &spec->template->shape, sizeof shape) == 0;
+    return fits ? &spec->template->checkpoint : NULL;
+}
+
+static void write_briefing(struct buffer *out, const struct sandbox_spec *spec, bool is_trial)
 {
     struct span arguments = spec->template ? buffer_span(&spec->template->arguments) : span_of("");
     struct span variables = spec->template ? buffer_span(&spec->template->variables) : span_of("");
     struct briefing *briefing = memset(buffer_reserve(out, sizeof *briefing), 0, sizeof *briefing);
     briefing->shape = spec->shape;
+    briefing->is_trial = is_trial;
     briefing->as_root = spec->as_root;
     briefing->on_disk = spec->storage.disk;
     briefing->has_host_folders = spec->storage.mounts.size > 0;
@@ -88,10 +104,12 @@ static void write_briefing(struct buffer *out, const struct sandbox_spec *spec)
     buffer_commit(out, sizeof *briefing);
     buffer_add_span(out, arguments);
     buffer_add_span(out, variables);
+    if (spec->template && !is_trial)
+        buffer_add(out, &(char){checkpoint_for(spec) ? STANDBY_RENEWS : STANDBY_AS_IT_IS}, 1);
 }
 
-static int sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
-                          struct sandbox **out, int *stream, struct error *err)
+static int create(struct realm *realm, const struct sandbox_spec *spec, bool is_trial,
+                  struct sandbox **out, int *stream, struct error *err)
 {
     AUTO(buffer_drop) struct buffer briefing = {0};
     struct sandbox_spec outer = {.shape = with_room_for_gvisor(spec->shape),
@@ -99,11 +117,17 @@ static int sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
                                  .storage = spec->storage};
     if (native_sandbox_create(realm, &outer, out, stream, err) < 0)
         return error_result(err);
-    write_briefing(&briefing, spec);
+    write_briefing(&briefing, spec, is_trial);
     /* An empty socket has room for it. Otherwise the stream brings the reason, or just ends. */
-    if (send(*stream, briefing.data, briefing.size, MSG_NOSIGNAL) != (ssize_t)briefing.size)
+    if (packet_offer(*stream, briefing.data, briefing.size, checkpoint_for(spec)) < 0)
         (void)shutdown(*stream, SHUT_WR);
     return 0;
+}
+
+static int sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
+                          struct sandbox **out, int *stream, struct error *err)
+{
+    return create(realm, spec, false, out, stream, err);
 }
 
 static void end_trial(struct template *template)
@@ -119,9 +143,15 @@ static void end_trial(struct template *template)
 static void on_trial_spoke(evutil_socket_t stream, UNUSED short what, void *context)
 {
     struct template *template = context;
-    ssize_t got = read(stream, buffer_reserve(&template->inbox, 4 * KIB), 4 * KIB);
+    struct packet_fds files = {0};
+    ssize_t got =
+        packet_receive(stream, buffer_reserve(&template->inbox, 4 * KIB), 4 * KIB, &files);
     if (got < 0 && errno == EAGAIN)
         return;
+    if (files.count > 0) {
+        packet_fds_drop(&template->checkpoint);
+        template->checkpoint = files;
+    }
     buffer_commit(&template->inbox, got > 0 ? (size_t)got : 0);
     struct span rest = buffer_span(&template->inbox);
     struct frame frame = {.payload = span_of("its sandbox died")};
@@ -142,11 +172,13 @@ static void template_release(struct template *template)
     buffer_drop(&template->arguments);
     buffer_drop(&template->variables);
     buffer_drop(&template->inbox);
+    packet_fds_drop(&template->checkpoint);
     free(template);
 }
 
 static int template_start(struct realm *realm, struct span arguments, struct span variables,
-                          struct template_events events, struct template **out, struct error *err)
+                          struct sandbox_shape usual, struct template_events events,
+                          struct template **out, struct error *err)
 {
     if (arguments.size + variables.size > MAX_BRIEFED_SIZE)
         return error_set(err, E2BIG, "its preloads and variables take too much room");
@@ -154,14 +186,11 @@ static int template_start(struct realm *realm, struct span arguments, struct spa
     template->events = events;
     buffer_add_span(&template->arguments, arguments);
     buffer_add_span(&template->variables, variables);
-    struct sandbox_spec trial = {.shape = {.memory_mb = 4096,
-                                           .processes = 256,
-                                           .disk_mb = 256,
-                                           .open_files = 1024,
-                                           .offline = true},
-                                 .template = template};
+    template->shape = usual;
+    template->shape.memory_mb = TRIAL_MEMORY_MB;
+    struct sandbox_spec trial = {.shape = template->shape, .template = template};
     int stream = -1;
-    if (sandbox_create(realm, &trial, &template->trial, &stream, err) < 0) {
+    if (create(realm, &trial, true, &template->trial, &stream, err) < 0) {
         template_release(template);
         return error_result(err);
     }

@@ -3,45 +3,37 @@
  * the host paths that the realm shows. It reads nothing that a guest has written.
  */
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
-#include "base/json.h"
 #include "base/kernel.h"
-#include "base/memory.h"
-#include "guest/protocol.h"
+#include "guest/standby.h"
 #include "isolation/gvisor/bundle.h"
-#include "isolation/native/orders.h"
+#include "isolation/gvisor/checkpoint.h"
+#include "isolation/gvisor/runsc.h"
 
 /* A folder that no guest can have replaced. */
 #define BUILDING_SITE "/dev/pts"
-#define RUNSC_FOLDER "/" GVISOR_FOLDER
-#define LOG_FILE "/runsc.log"
 
-static int receive(void *bytes, size_t size, struct error *err)
-{
-    if (size > 0 && recv(INIT_SERVER_FD, bytes, size, MSG_WAITALL) != (ssize_t)size)
-        return error_set(err, EPROTO, "gVisor's briefing was cut short");
-    return 0;
-}
-
-static int read_briefing(struct bundle *bundle, struct error *err)
+static int read_briefing(struct bundle *bundle, struct packet_fds *checkpoint, struct error *err)
 {
     static char lists[MAX_BRIEFED_SIZE];
     struct briefing *briefing = &bundle->briefing;
-    if (receive(briefing, sizeof *briefing, err) < 0)
-        return error_result(err);
+    if (packet_receive(INIT_SERVER_FD, briefing, sizeof *briefing, checkpoint) != sizeof *briefing)
+        return error_set(err, EPROTO, "gVisor was given no briefing");
     size_t size = (size_t)briefing->arguments_size + briefing->variables_size;
-    if (size > sizeof lists)
-        return error_set(err, EPROTO, "gVisor's briefing is too long");
+    if (size > sizeof lists ||
+        (size > 0 && recv(INIT_SERVER_FD, lists, size, MSG_WAITALL) != (ssize_t)size))
+        return error_set(err, EPROTO, "gVisor's briefing is not whole");
     bundle->arguments = (struct span){lists, briefing->arguments_size};
     bundle->variables = (struct span){lists + briefing->arguments_size, briefing->variables_size};
-    return receive(lists, size, err);
+    return 0;
 }
 
 /*
@@ -81,65 +73,93 @@ static int write_bundle(const struct bundle *bundle, struct error *err)
     return 0;
 }
 
-static _Noreturn void become_runsc(const struct briefing *briefing)
+/* True once init has announced its interpreter, and false if it has failed instead. */
+static bool await_announcement(int output, int stream, struct buffer *line)
 {
-    bool shared = briefing->has_host_folders;
-    const char *const command[] = {
-        RUNSC_FOLDER "/runsc",
-        "--root=/state",
-        "--log=" LOG_FILE,
-        /* We are root only in a user namespace, and the cgroup is made already. */
-        "--rootless",
-        "--ignore-cgroups",
-        /* "host" is the native sandbox's closed namespace, where the gateway's sockets are. */
-        briefing->shape.offline ? "--network=none" : "--network=host",
-        "--overlay2=none",
-        shared ? "--file-access=shared" : "--file-access=exclusive",
-        shared ? "--file-access-mounts=shared" : "--file-access-mounts=exclusive",
-        "run",
-        "--detach",
-        "--bundle=/",
-        "sandbox",
-        NULL,
-    };
-    if (fd_arrange((int[]){INIT_SERVER_FD, 1, 2}, (int[]){0, 1, 2}, 3) == 0)
-        execve(command[0], (char **)command, (char *[]){NULL});
-    _exit(127);
+    struct pollfd watched[] = {{output, POLLIN, 0}, {stream, POLLIN, 0}};
+    while (!span_ends_with_any_case(buffer_span(line), "\n")) {
+        if (poll(watched, COUNT(watched), -1) < 0 || !watched[0].revents)
+            return false;
+        ssize_t got = read(output, buffer_reserve(line, 4 * KIB), 4 * KIB);
+        if (got <= 0 || line->size > FRAME_MAX_PAYLOAD)
+            return false;
+        buffer_commit(line, (size_t)got);
+    }
+    return true;
 }
 
-/* The log is a run of JSON objects, and the first has the cause. */
-static int explain_failure(int status, struct error *err)
+static int explain_trial(int stream, struct error *err)
 {
-    char text[4096];
-    struct span first = file_peek(AT_FDCWD, LOG_FILE, text, sizeof text);
-    const char *end = strstr(first.data, "Z\"}");
-    first.size = end ? (size_t)(end + 3 - first.data) : 0;
-    AUTO(string_drop)
-    char *cause = json_check(first, &first, &(struct json_fault){0})
-                      ? json_copy_string(json_get(first, "msg"))
-                      : NULL;
-    return error_set(err, EIO, "runsc ended with code %d: %s",
-                     WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
-                     cause ?: text);
+    char bytes[sizeof *err];
+    ssize_t got = recv(stream, bytes, sizeof bytes, MSG_DONTWAIT);
+    struct span why =
+        got > 0 ? span_from((struct span){bytes, (size_t)got}, sizeof(struct frame_header))
+                : span_of("its sandbox died");
+    return error_set(err, ECHILD, "%.*s", (int)why.size, why.data);
 }
 
-static int boot(const struct briefing *briefing, struct error *err)
+/* Init gets a stream of ours, on which it is never told to go on. */
+static int hold_trial(struct runsc runsc, int output, struct error *err)
 {
-    int status = 0;
-    pid_t runsc = fork();
-    if (runsc == 0)
-        become_runsc(briefing);
-    if (runsc < 0 || waitpid(runsc, &status, 0) < 0)
-        return error_errno(err, "start runsc");
-    return status == 0 ? 0 : explain_failure(status, err);
+    AUTO(buffer_drop) struct buffer line = {0};
+    AUTO(buffer_drop) struct buffer frame = {0};
+    AUTO(packet_fds_drop) struct packet_fds checkpoint = {0};
+    int stream[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0)
+        return error_errno(err, "create the trial's socket");
+    runsc.input = stream[1];
+    if (runsc_boot(&runsc, err) < 0)
+        return error_result(err);
+    (void)close(stream[1]);
+    if (!await_announcement(output, stream[0], &line))
+        return explain_trial(stream[0], err);
+    /* An older runsc cannot, and then each sandbox boots. */
+    runsc.input = STDIN_FILENO;
+    if (line.data[0] == STANDBY_RENEWS && checkpoint_make_room(err) == 0 &&
+        runsc_checkpoint(&runsc, err) == 0)
+        checkpoint_seal(&checkpoint);
+    frame_add(&frame, FRAME_READY, span_trim(span_from(buffer_span(&line), 1)));
+    if (packet_send(INIT_SERVER_FD, frame.data, frame.size, &checkpoint) < 0)
+        return error_errno(err, "report on the trial");
+    return 0;
+}
+
+static int restore_or_boot(const struct runsc *runsc, const struct packet_fds *checkpoint,
+                           struct error *err)
+{
+    if (checkpoint->count > 0) {
+        if (checkpoint_lay_out(checkpoint, err) == 0 && runsc_restore(runsc, err) == 0)
+            return 0;
+        /* It fails if a file that it had open has changed. This reaches only our own sandbox. */
+        (void)kill(-1, SIGKILL);
+        while (wait(NULL) > 0)
+            continue;
+    }
+    return runsc_boot(runsc, err);
+}
+
+static int start(struct bundle *bundle, struct error *err)
+{
+    AUTO(packet_fds_drop) struct packet_fds checkpoint = {0};
+    int output[2];
+    if (getpid() != 1)
+        return error_set(err, EPERM, "this program is part of Hutch, which starts it by itself");
+    if (read_briefing(bundle, &checkpoint, err) < 0 || enter_own_root(err) < 0 ||
+        write_bundle(bundle, err) < 0)
+        return error_result(err);
+    if (pipe2(output, O_CLOEXEC) < 0)
+        return error_errno(err, "create a pipe");
+    struct runsc runsc = {
+        .briefing = &bundle->briefing, .input = INIT_SERVER_FD, .output = output[1]};
+    return bundle->briefing.is_trial ? hold_trial(runsc, output[0], err)
+                                     : restore_or_boot(&runsc, &checkpoint, err);
 }
 
 int main(UNUSED int count, char **arguments)
 {
     struct bundle bundle = {.host_paths = arguments + 1};
     struct error err;
-    if (read_briefing(&bundle, &err) < 0 || enter_own_root(&err) < 0 ||
-        write_bundle(&bundle, &err) < 0 || boot(&bundle.briefing, &err) < 0) {
+    if (start(&bundle, &err) < 0) {
         frame_send_failure(INIT_SERVER_FD, err.text);
         return EXIT_FAILURE;
     }

@@ -48,5 +48,6 @@ void native_sandbox_forget_all(struct realm *realm);
 
 uint32_t native_template_slot(const struct template *template);
 int native_template_start(struct realm *realm, struct span arguments, struct span variables,
-                          struct template_events events, struct template **out, struct error *err);
+                          struct sandbox_shape usual, struct template_events events,
+                          struct template **out, struct error *err);
 void native_template_release(struct template *template);

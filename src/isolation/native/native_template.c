@@ -90,7 +90,8 @@ static int start_reading(struct template *template, struct pipe_reader *reader,
 }
 
 int native_template_start(struct realm *realm, struct span arguments, struct span variables,
-                          struct template_events events, struct template **out, struct error *err)
+                          UNUSED struct sandbox_shape usual, struct template_events events,
+                          struct template **out, struct error *err)
 {
     uint32_t slot = 0;
     while (slot < MAX_TEMPLATES && realm->templates[slot])
