@@ -26,6 +26,7 @@ static const struct route_table {
     {.routes = agent_routes},
     {.routes = console_routes},
     {.routes = plan_routes},
+    {.routes = mcp_routes},
     {.routes = ragflow_routes, .dialect = DIALECT_RAGFLOW},
     {.routes = rock_lifecycle_routes, .dialect = DIALECT_ROCK},
     {.routes = rock_execute_routes, .dialect = DIALECT_ROCK},

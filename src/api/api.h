@@ -44,6 +44,7 @@ struct api {
     struct models *models;
     struct plan_book *plans;
     struct agents *agents;
+    struct conversations *conversations; /* MCP's */
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
@@ -108,6 +109,7 @@ extern const struct route model_routes[];
 extern const struct route controller_routes[];
 extern const struct route console_routes[];
 extern const struct route plan_routes[];
+extern const struct route mcp_routes[];
 extern const struct route ragflow_routes[];
 extern const struct route rock_lifecycle_routes[];
 extern const struct route rock_execute_routes[];

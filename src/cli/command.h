@@ -38,6 +38,7 @@ struct command {
 extern const struct command run_commands[];
 extern const struct command ask_commands[];
 extern const struct command serve_commands[];
+extern const struct command mcp_commands[];
 extern const struct command env_commands[];
 extern const struct command sandbox_commands[];
 extern const struct command snapshot_commands[];

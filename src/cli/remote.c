@@ -19,6 +19,7 @@ struct listener {
     download_sink *take;             /* or else this is set, if it is raw bytes */
     struct websocket_client *socket; /* or this, if the call is a handshake */
     void *context;
+    bool keeps_refusal;
     bool has_taken;
     struct error failure; /* of `take` */
     struct buffer pending;
@@ -129,6 +130,8 @@ static int exchange(struct http_call call, const char *path, struct listener *li
         return 0;
     if (!json_check(buffer_span(&listener->reply), reply, &(struct json_fault){0}))
         return error_set(err, EPROTO, "%s gave no answer that Hutch would (HTTP %ld)", url, status);
+    if (listener->keeps_refusal)
+        return 0;
     if (status / 100 == 2 && !listener->socket &&
         json_get(json_get(*reply, "error"), "code").size == 0)
         return 0;
@@ -186,6 +189,7 @@ static int call_server(const struct settings *settings, const struct remote_requ
                              .url = socket_path ? LOCAL_URL : settings->url,
                              .unix_socket = socket_path,
                              .key = socket_path ? NULL : settings->api.key,
+                             .header = request->header,
                              .json = request->json,
                              .upload = request->upload};
     struct span answer = {0};
@@ -201,8 +205,10 @@ static int call_server(const struct settings *settings, const struct remote_requ
 int remote_call(const struct settings *settings, const struct remote_request *request,
                 struct buffer *reply, struct error *err)
 {
-    struct listener listener = {
-        .sink = request->sink, .hear = request->hear, .context = request->context};
+    struct listener listener = {.sink = request->sink,
+                                .hear = request->hear,
+                                .keeps_refusal = request->keeps_refusal,
+                                .context = request->context};
     return call_server(settings, request, listener, reply, err);
 }
 

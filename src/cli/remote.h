@@ -12,6 +12,8 @@ typedef void event_sink(void *context, struct span name, struct span data);
 struct remote_request {
     const char *method; /* NULL is POST if there is a body, and otherwise GET */
     const char *path;
+    const char *header; /* one more, as a whole line; may be NULL */
+    bool keeps_refusal; /* any JSON is then the reply, whatever its status */
     struct span json;
     FILE *upload;      /* the body, instead of json */
     output_sink *sink; /* if set, the reply is asked for as events; progress counts as stderr */

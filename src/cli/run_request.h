@@ -22,3 +22,5 @@ int write_duration_option(const struct invocation *invocation, const char *optio
 /* Adds the members that a run and a long-lived sandbox share. */
 int write_sandbox_options(const struct invocation *invocation, struct buffer *out,
                           struct error *err);
+/* Adds the member mounts, from each --mount. */
+int write_mount_options(const struct invocation *invocation, struct buffer *out, struct error *err);

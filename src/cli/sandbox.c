@@ -70,32 +70,6 @@ static int write_lifetime(const struct invocation *invocation, struct buffer *ou
     return 0;
 }
 
-static int write_mounts(const struct invocation *invocation, struct buffer *out, struct error *err)
-{
-    buffer_add_text(out, ",\"mounts\":[");
-    for (size_t i = 0; i < invocation->option_count; i++) {
-        const char *given = invocation->options[i].value;
-        if (strcmp(invocation->options[i].name, "mount") != 0)
-            continue;
-        size_t name_size = strcspn(given, "=:");
-        AUTO(string_drop)
-        char *text = given[name_size] == '='
-                         ? string_format("%s", given)
-                         : string_format("%.*s=/mnt/%s", (int)name_size, given, given);
-        struct host_mount mount;
-        if (!host_mount_read(span_of(text), &mount))
-            return error_set(err, EINVAL, "--mount takes NAME[=/PATH][:rw], not \"%.80s\"", given);
-        json_write_separator(out);
-        buffer_printf(out, "{\"writable\":%s,\"name\":", mount.writable ? "true" : "false");
-        json_write_string(out, mount.name);
-        json_write_key(out, "path");
-        json_write_string(out, mount.path);
-        buffer_add_text(out, "}");
-    }
-    buffer_add_text(out, "]");
-    return 0;
-}
-
 static int create(const struct invocation *invocation)
 {
     AUTO(buffer_drop) struct buffer body = {0};
@@ -103,7 +77,8 @@ static int create(const struct invocation *invocation)
     buffer_add_text(&body, "{\"labels\":{");
     if (write_option_pairs(invocation, "label", false, &body, &err) < 0 ||
         write_sandbox_options(invocation, &body, &err) < 0 ||
-        write_lifetime(invocation, &body, &err) < 0 || write_mounts(invocation, &body, &err) < 0) {
+        write_lifetime(invocation, &body, &err) < 0 ||
+        write_mount_options(invocation, &body, &err) < 0) {
         err.code = EINVAL;
         return exit_code_for(&err);
     }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "api/mcp/conversation.h"
 #include "api/native/plan_book.h"
 #include "api/ports/ports.h"
 #include "base/fd.h"
@@ -167,6 +168,7 @@ static int open_server(struct server *server, struct error *err)
         declare_environments(settings, server->api.engine, err) < 0)
         return error_result(err);
     server->api.url = server->url.data;
+    server->api.conversations = conversations_new(server->api.loop, server->api.engine);
     server->api.plans = plan_book_new((struct plan_setup){
         .means = {server->api.loop, server->api.engine, models_upstreams(server->api.models)},
         .config = &settings->plans,
@@ -188,6 +190,7 @@ static void close_server(struct server *server)
         http_server_drop(&server->http[i]);
     ports_drop(&server->api.ports);
     e2b_state_drop(&server->api.e2b);
+    conversations_drop(&server->api.conversations);
     plan_book_drop(&server->api.plans);
     agents_drop(&server->api.agents);
     models_drop(&server->api.models);

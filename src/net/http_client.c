@@ -81,6 +81,8 @@ long http_call(const struct http_call *call, struct error *err)
     struct curl_slist *headers = add_header(NULL, "Accept: ", call->accept);
     headers = add_header(
         headers, "Content-Type: ", call->upload ? "application/octet-stream" : "application/json");
+    if (call->header)
+        headers = curl_slist_append(headers, call->header);
     if (call->key)
         headers = add_header(headers, "Authorization: Bearer ", call->key);
     (void)curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);

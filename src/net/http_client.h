@@ -13,8 +13,9 @@ struct http_call {
     const char *unix_socket; /* may be NULL */
     const char *key;         /* may be NULL */
     const char *accept;
-    struct span json; /* the body, unless its data is NULL */
-    FILE *upload;     /* or else this is, unless it is NULL too */
+    const char *header; /* one more, as a whole line; may be NULL */
+    struct span json;   /* the body, unless its data is NULL */
+    FILE *upload;       /* or else this is, unless it is NULL too */
     bool (*receive)(void *context, long status, struct span bytes); /* false gives up */
     void *context;
 };

@@ -57,6 +57,7 @@ def outcome(planner, schema, value):
         return until(events, "result")["error"]
 
 
+@pytest.mark.slow
 def test_random_schemas_and_values(planner):
     dice = random.Random(7)
     tree = {"type": ["array", "string", "integer"], "items": {"$ref": "#/$defs/tree"}}

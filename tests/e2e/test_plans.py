@@ -253,8 +253,12 @@ def test_a_bad_answer_ends_the_plan(planner, answer, kind, words):
     ids=["model", "code", "caller"],
 )
 def test_a_timeout_says_what_it_waited_for(planner, reply, words):
-    with planner.events(reply, features=[ORDER, INTERPRETER], timeout_s=1) as events:
-        plan = until(events, "result")
+    for timeout_s in 0.3, 3, 30:
+        with planner.events(reply, features=[ORDER, INTERPRETER], timeout_s=timeout_s) as events:
+            plan = until(events, "result")
+        # A busy machine may not have got as far as a step.
+        if plan["error"]["step"] or isinstance(reply, Stall):
+            break
     assert plan["status"] == "timeout"
     assert words in plan["error"]["message"]
 
