@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from isolations import setup_dir_for
 from models import Stall
 from plans import BARN, BARN_CODE, code, fenced, plan_of
 
@@ -71,3 +72,12 @@ def test_a_model_cannot_drive_the_terminal(planner, account):
     os.close(theirs)
     assert b"ValueError: " in shown
     assert not {"\x1b", "\x07", "\x9b"} & set(shown.decode())
+
+
+@pytest.mark.slow
+def test_the_code_runs_under_the_isolation_that_is_asked_for(planner, account):
+    planner.model.script(plan_of(code("import os\ndef main():\n    return os.uname().release")))
+    env = planner.model.env | {"HUTCH_SETUP_DIR": setup_dir_for(account, "gvisor")}
+    done = account.hutch("ask", "Which kernel?", "--isolation", "gvisor", env=env)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip() not in ("", os.uname().release)

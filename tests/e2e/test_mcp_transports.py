@@ -11,6 +11,7 @@ import subprocess
 import pytest
 
 from harness import PATIENCE_S, read_events, wait_until
+from isolations import setup_dir_for
 from models import ScriptedModel
 
 ACCEPT = {"Accept": "application/json, text/event-stream"}
@@ -253,3 +254,16 @@ def test_a_private_server_ends_even_if_stdio_is_killed(account):
     assert select.select([own_server], [], [], PATIENCE_S)[0]
     os.close(own_server)
     assert not list(door.parent.glob("store/disks/*"))
+
+
+@pytest.mark.slow
+def test_the_tools_work_under_gvisor(account):
+    cell = message(
+        "tools/call", name="run_code", arguments={"code": "print(open('kernel').read())"}
+    )
+    env = {"HUTCH_SETUP_DIR": setup_dir_for(account, "gvisor")}
+    given = lines(command("uname -r | tee kernel"), cell)
+    done = account.hutch("mcp", "--isolation", "gvisor", stdin=given, env=env)
+    shown, read = (text_of(json.loads(line)) for line in done.stdout.splitlines())
+    assert shown == read != os.uname().release
+    assert shown[0].isdigit()
