@@ -273,9 +273,15 @@ def test_with_no_server_it_brings_its_own(each_account, model):
     each_account.write("toy.yaml", TOY)
     env = {"HUTCH_INSTALL_NETWORK": "off", "HUTCH_MODEL_KEY": MODEL_KEY}
     words = ["agent", "run", "toy.yaml", "--model-url", model.url, "--model", "m", "--json"]
-    runs = [each_account.hutch(*words, "--task", task, env=env) for task in ("ask a", "true")]
+    host = f"localhost:{model.port}"
+    fetch = f"python3 -c 'import urllib.request as u; u.urlopen(\"http://{host}/v1/models\")'"
+    runs = [
+        each_account.hutch(*words, *more, env=env)
+        for more in (["--task", "ask a"], ["--task", fetch, "--network", host])
+    ]
     first, second = (json.loads(run.stdout) for run in runs)
     assert first["output"] == "answer\n" and second["installed_before"]
+    assert second["status"] == "ok", second["error"]
     assert model.requests[0].headers["authorization"] == f"Bearer {MODEL_KEY}"
     assert has_no_server(each_account)
 

@@ -25,7 +25,8 @@ from conftest import serving
 from harness import files, read_events, wait_until
 from images import Image, file, shell_layer, tar
 from indexes import Index
-from models import MODEL_KEY, Say, ScriptedModel, Stall
+from isolations import SETUP_DIR
+from models import MODEL_KEY, Say, ScriptedModel
 from registries import FakeRegistry
 from sandboxes import EVENTS, exact, listed, ok, refusal
 from test_openapi import choices_in, named, properties, validate
@@ -65,7 +66,7 @@ def registry():
 @pytest.fixture(scope="module")
 def server(model, index, registry):
     env = model.env | index.variables | {"HUTCH_INSTALL_NETWORK": registry.address}
-    options = {"model_timeout_s": 2, "model_retries": 0, "network": index.address}
+    options = {"network": index.address, "setup_dir": SETUP_DIR}
     with serving(env=env, warm=False, pool_size=1, **options) as started:
         yield started
 
@@ -218,7 +219,14 @@ def test_hanging_up_cancels_nothing(server):
         ("echo broken; exit 7", {}, "error", "nonzero_exit", 7, "code 7: broken"),
         ("bash -c 'kill -SEGV $$'", {}, "error", "nonzero_exit", 139, "code 139"),
         ("kill -9 $$; sleep 600", {}, "error", "nonzero_exit", 137, "code 137"),
-        ("trap '' INT TERM; sleep 600", {"timeout_s": 4}, "timeout", "timeout", None, "timeout_s"),
+        (
+            "trap '' INT TERM; sleep 600",
+            {"timeout_s": 1.5},
+            "timeout",
+            "timeout",
+            None,
+            "timeout_s",
+        ),
         ("yes", {}, "output_limit", "output_limit", None, "64 MiB"),
         ("ask b || :; sleep 600", {"model": {"max_calls": 1}}, "error", "call_limit", None, "call"),
     ],
@@ -228,7 +236,10 @@ def test_bad_end_keeps_the_work_so_far(
     server, model, ending, fields, status, kind, exit_code, advice
 ):
     model.script("answer")
-    done = finish(server, f"ask a > made; {ending}", score="test -s made", **fields)
+    setup = 'answer=$(python3 -I -S "$agent_dir/ask.py" a "$model_url")'
+    done = finish(
+        server, f"echo $answer > made; {ending}", setup=setup, score="test -s made", **fields
+    )
     assert (done["status"], done["error"]["type"], done["exit_code"]) == (status, kind, exit_code)
     assert advice in done["error"]["message"] and done["error"]["step"] == "run"
     assert "+answer" in done["patch"] and done["score"]["status"] == "ok"
@@ -236,11 +247,33 @@ def test_bad_end_keeps_the_work_so_far(
 
 
 @pytest.mark.slow
-def test_upstream_that_stalls_fails_the_call(server, model):
-    model.script("first", Stall())
-    done = finish(server, "ask a; ask b")
-    assert done["error"]["type"] == "nonzero_exit" and "504" in done["error"]["message"]
-    assert len(Run(server, done["id"]).trajectory) == 2
+def test_upstream_that_stalls_mid_stream_ends_the_call(start_server, model):
+    model.script(Say("half an answer", stall_after=2))
+    server = start_server(env=model.env, warm=False, pool_size=1, model_timeout_s=2)
+    streaming = recipe("""
+        files:
+          body: '{"model": "m", "stream": true, "messages": []}'
+        run: |
+          python3 -c 'import sys, urllib.request as u
+          for line in u.urlopen(sys.argv[1], open("body", "rb").read()):
+              print(line.decode(), end="")
+              assert b"error" not in line' "$model_url/chat/completions"
+    """)
+    done = finish(server, "any", recipe=streaming)
+    assert done["error"]["type"] == "nonzero_exit" and "half an" in done["output"]
+    [call] = Run(server, done["id"]).trajectory
+    assert call["error"]
+
+
+@pytest.mark.slow
+def test_agent_is_installed_and_run_under_gvisor(server, model):
+    model.script("answer")
+    text = TOY.replace("echo installed", "uname -r")
+    task = 'ask a > made; cat "$agent_dir/proof"; uname -r'
+    done = finish(server, task, recipe=text, isolation="gvisor")
+    assert done["status"] == "ok" and "+answer" in done["patch"], done["error"]
+    [kernel] = set(done["output"].split())
+    assert kernel != os.uname().release
 
 
 def test_cancel_keeps_the_patch_and_skips_the_score(server):

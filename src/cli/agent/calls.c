@@ -91,7 +91,7 @@ int client_open(struct agent_client *client, const struct invocation *invocation
     *client = (struct agent_client){.invocation = invocation,
                                     .submitting = PTHREAD_MUTEX_INITIALIZER,
                                     .lock = PTHREAD_MUTEX_INITIALIZER};
-    return own_server_start(&invocation->settings, &client->server, err);
+    return own_server_start(invocation, &client->server, err);
 }
 
 int client_prepare(struct agent_client *client, struct error *err)

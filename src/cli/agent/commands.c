@@ -148,19 +148,9 @@ static int start(const struct invocation *invocation, const char *route, struct 
                     invocation_option(invocation, "apply") ? project : NULL);
 }
 
-/* Its --model-url is also the setting of a server that it may have to start. */
-static struct invocation with_model_url(const struct invocation *given)
+static int init(const struct invocation *invocation)
 {
-    struct invocation invocation = *given;
-    invocation.settings.model.url =
-        invocation_option(given, "model-url") ?: given->settings.model.url;
-    return invocation;
-}
-
-static int init(const struct invocation *given)
-{
-    struct invocation invocation = with_model_url(given);
-    return start(&invocation, "/v1/agent-inits", span_of("{}"));
+    return start(invocation, "/v1/agent-inits", span_of("{}"));
 }
 
 static int check_options(const struct invocation *invocation, struct error *err)
@@ -187,22 +177,21 @@ static int check_options(const struct invocation *invocation, struct error *err)
     return 0;
 }
 
-static int run(const struct invocation *given)
+static int run(const struct invocation *invocation)
 {
-    struct invocation invocation = with_model_url(given);
     AUTO(buffer_drop) struct buffer own = {0};
     struct error err;
-    if (check_options(&invocation, &err) < 0)
+    if (check_options(invocation, &err) < 0)
         return exit_code_for(&err);
-    if (invocation_option(&invocation, "tasks")) {
-        int exit_code = batch_run(&invocation, &err);
+    if (invocation_option(invocation, "tasks")) {
+        int exit_code = batch_run(invocation, &err);
         return exit_code < 0 ? exit_code_for(&err) : exit_code;
     }
     buffer_add_text(&own, "{");
-    if (write_task_option(&invocation, &own, &err) < 0)
+    if (write_task_option(invocation, &own, &err) < 0)
         return exit_code_for(&err);
     buffer_add_text(&own, "}");
-    return start(&invocation, "/v1/agent-runs", buffer_span(&own));
+    return start(invocation, "/v1/agent-runs", buffer_span(&own));
 }
 
 /* An init takes these from INIT_OPTIONS on, and the commands that only look from JSON_OPTION. */
@@ -236,6 +225,7 @@ static const struct option options[] = {
     {"image", "REF", "the sandbox's root, pulled if need be"},
     {"environment", "NAME", "or an environment's [default]"},
     {"snapshot", "ID|NAME", "or a snapshot's"},
+    {"isolation", "I", "native or gvisor [the setting isolation]"},
     {"network", "HOSTS", "what the agent may reach: public, or hosts with commas [off]"},
     {"env", "NAME=TEXT", "set a variable; repeatable"},
     {"limit", "NAME=NUMBER", "such as memory_mb=4096; repeatable"},

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/agent/parts.h"
+#include "cli/run_request.h"
 
 #define START_POLL_MS 10
 #define STOP_POLL_MS 500
@@ -53,11 +54,17 @@ static int explain_exit(int log, struct error *err)
     return error_set(err, EIO, "cannot start a server: %.*s", (int)last.size, last.data);
 }
 
-int own_server_start(const struct settings *settings, struct own_server *out, struct error *err)
+int own_server_start(const struct invocation *invocation, struct own_server *out, struct error *err)
 {
+    const struct settings *settings = &invocation->settings;
     int health = ask_health(settings, err);
     if (health != -ENOENT)
         return health < 0 ? health : 0;
+    struct settings chosen = *settings;
+    AUTO(policy_drop) struct network_policy network = {0};
+    chosen.model.url = invocation_option(invocation, "model-url") ?: settings->model.url;
+    if (run_options_as_operator(invocation, &chosen, &network, err) < 0)
+        return error_result(err);
     int ends[2];
     AUTO(fd_drop) int log = memfd_create("server-log", MFD_CLOEXEC);
     if (log < 0 || pipe2(ends, O_CLOEXEC) < 0)
@@ -69,7 +76,7 @@ int own_server_start(const struct settings *settings, struct own_server *out, st
         return error_errno(err, "start a server");
     if (pid == 0) {
         fd_drop(&ours);
-        serve(settings, theirs, log);
+        serve(&chosen, theirs, log);
     }
     while (ask_health(settings, err) <= 0) {
         /* Another command may have claimed the data folder a moment earlier. */

@@ -17,7 +17,8 @@ struct own_server {
 };
 
 /* Does nothing if there is a server to call. It forks, so it comes before any thread. */
-int own_server_start(const struct settings *settings, struct own_server *out, struct error *err);
+int own_server_start(const struct invocation *invocation, struct own_server *out,
+                     struct error *err);
 /* Waits for the runs that other commands have started on it. */
 void own_server_stop(const struct settings *settings, struct own_server *server);
 
