@@ -2,10 +2,9 @@
 
 TEST_OPTIONS := -Dtests=true -Dbench=true -Dwerror=true
 WITH_TOOLS := scripts/with-tools.sh
-PYTHON := $(WITH_TOOLS) .tools/venv/bin/python
 GROUPS := $(basename $(notdir $(wildcard scripts/groups/*.sh)))
 # More workers than cores, since a test mostly waits for its server.
-PYTEST := $(PYTHON) -m pytest tests/e2e -n 4 --dist worksteal $(PYTEST_ARGS)
+PYTEST := $(WITH_TOOLS) .tools/venv/bin/pytest tests/e2e -n 4 --dist worksteal $(PYTEST_ARGS)
 
 # The steps share build folders, and the tests measure time.
 .NOTPARALLEL:
@@ -25,10 +24,10 @@ test:
 	@scripts/test-all.sh
 
 test-quick: test-unit
-	$(PYTEST) -m "not slow" --one-mode
+	$(PYTEST) --part quick
 
 test-tools:
-	@scripts/setup.sh build console guests test lint $(GROUPS)
+	@scripts/setup.sh build console guests test lint $(GROUPS) $(MORE_GROUPS)
 
 test-build: test-tools
 	@scripts/build.sh build $(TEST_OPTIONS)
@@ -43,20 +42,13 @@ test-e2e: test-build
 sanitize-build: test-tools
 	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined
 
-# The other kinds of user differ only in programs that a sanitizer cannot enter.
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 test-sanitize: sanitize-build
 	$(WITH_TOOLS) meson test -C build-sanitize --print-errorlogs
-	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(PYTEST) -m "not slow" --one-mode
+	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(PYTEST) --part quick
 
-# Too short to measure anything: it checks that the benchmark still gets right answers.
 test-bench: test-build
-	$(PYTHON) bench/bench.py --peers hutch --seconds 0.5 \
-		--image-mb 8 >/dev/null
-	$(PYTHON) bench/contexts.py --cells 20 --branches 1 \
-		--sandboxes 3 >/dev/null
-	$(PYTHON) bench/commands.py --commands 20 --transfer-mb 8 >/dev/null
-	$(PYTHON) bench/sandboxes.py --sandboxes 3 >/dev/null
+	@scripts/bench.sh --short >/dev/null
 
 test-conda:
 	scripts/test-conda.sh $(CONDA_ARGS)
@@ -69,14 +61,10 @@ format:
 	@scripts/setup.sh lint
 	@scripts/lint.sh format
 
-# For a partial run: make bench BENCH_ARGS="--workloads python --peers hutch --seconds 3"
 bench:
-	@scripts/setup.sh build console guests bench
+	@scripts/setup.sh build console guests bench gvisor wasm e2b
 	@scripts/build.sh build -Dbench=true
-	@$(PYTHON) bench/bench.py $(BENCH_ARGS)
-	@$(PYTHON) bench/contexts.py $(CONTEXTS_ARGS)
-	@$(PYTHON) bench/commands.py $(COMMANDS_ARGS)
-	@$(PYTHON) bench/sandboxes.py $(SANDBOXES_ARGS)
+	@scripts/bench.sh
 
 clean:
 	rm -rf build build-sanitize

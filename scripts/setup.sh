@@ -92,7 +92,8 @@ list_needs() {
     for_filed_groups needs
 }
 
-# groups/NAME.sh may define NAME_needs, with rows like those above, and NAME_install.
+# groups/NAME.sh may define NAME_needs, with rows like those above; NAME_install; and NAME_make,
+# which runs beside the installing.
 for_filed_groups() {
     local group
     for group in $groups; do
@@ -289,14 +290,17 @@ for group; do
     fi
 done
 install_system_packages
+# These mostly compute, and the rest mostly download.
+{ ! wanted images || scripts/make-test-image.sh; } &
+making=($!)
+for_filed_groups make &
+making+=($!)
+trap wait EXIT
 if wanted test lint; then
     install_python_tools scripts/requirements.txt
 fi
 if wanted test; then
     unpack_registry || say "warning: docker-registry could not be fetched; its tests will fail"
-fi
-if wanted images; then
-    scripts/make-test-image.sh
 fi
 if wanted lint; then
     install_node_packages .
@@ -309,3 +313,4 @@ if wanted bench; then
         say "warning: sandlock or ipykernel could not be installed; the benchmark will say so"
 fi
 for_filed_groups install
+for job in "${making[@]}"; do wait "$job"; done

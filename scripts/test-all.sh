@@ -31,13 +31,13 @@ clean_up() {
 trap clean_up EXIT
 
 beside test-conda
-make --no-print-directory test-build
+make --no-print-directory test-build MORE_GROUPS=images
 beside sanitize-build lint
 timed test-unit
-timed test-e2e
+timed test-e2e PYTEST_ARGS=--part=rest
+timed test-bench
 wait
 timed test-sanitize
-timed test-bench
 
 tail -n +1 "$logs"/*.log
 echo

@@ -2,11 +2,7 @@
 # A current runsc in .tools/setup, and Debian's old one in .tools/setup-debian, each put there by
 # the installer of `hutch setup gvisor`. Go's own cache makes a second checkout's build quick.
 
-gvisor_needs() {
-    :
-}
-
-gvisor_install() {
+gvisor_make() {
     local installer=src/isolation/gvisor/setup-gvisor.sh prefix=$tools/go client
     mkdir -p "$tools"/setup{,-debian}/gvisor
     if ! has go && [[ ! -x $prefix/bin/go ]]; then

@@ -25,6 +25,11 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--one-mode", action="store_true", help="only as the first kind of user")
+    parser.addoption(
+        "--part",
+        choices=["quick", "rest"],
+        help="quick: what is not slow, as the first kind of user",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,9 +39,13 @@ def pytest_collection_modifyitems(config, items):
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
         return any(isinstance(value, str) and value in others for value in parameters)
 
-    if config.getoption("--one-mode"):
-        config.hook.pytest_deselected(items=[item for item in items if repeats(item)])
-        items[:] = [item for item in items if not repeats(item)]
+    def is_wanted(item):
+        part = "rest" if repeats(item) or item.get_closest_marker("slow") else "quick"
+        is_spared = config.getoption("--one-mode") and repeats(item)
+        return config.getoption("--part") in (None, part) and not is_spared
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_report_header():
