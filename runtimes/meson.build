@@ -28,6 +28,7 @@ runtime_files = files(
   'python/hutch_channel.py',
   'python/hutch_context.py',
   'python/hutch_display.py',
+  'python/hutch_ending.py',
   'python/hutch_failure.py',
   'python/hutch_fork.py',
   'python/hutch_guest.py',
@@ -45,4 +46,6 @@ runtime_files = files(
   'python/hutch_rehearsal.py',
   'python/hutch_result.py',
   'python/hutch_show.py',
+  'python/hutch_wasm.py',
+  'python/hutch_wasm_lacks.py',
 )

@@ -9,10 +9,11 @@ import json
 import os
 import sys
 from functools import partial
-from types import GeneratorType, ModuleType
+from types import ModuleType
 
 import hutch_template
 from hutch_channel import Channel
+from hutch_ending import flush_is_enough
 from hutch_program import RUNTIME, run
 
 TYPE_CHECKING = False
@@ -33,8 +34,6 @@ REHEARSAL = json.dumps(
         "arguments": {"name": "row", "values": [1, 2.5, 3]},
     }
 ).encode()
-# Flushing is all that closing these would achieve.
-PLAIN_FILES = {io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
 
 
 def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
@@ -105,49 +104,9 @@ def _finish_quickly(preloaded_callbacks: int, channel: Channel, exit_code: int) 
         threading._shutdown()
     atexit._run_exitfuncs()
     is_alone = not threading or threading.active_count() == 1
-    if is_alone and channel.is_ours() and _flush_is_enough():
+    if is_alone and channel.is_ours() and flush_is_enough():
         hutch_template.finish(channel.take(), exit_code)
     gc.unfreeze()
-
-
-def _flush_is_enough() -> bool:
-    """Flushes the program's open files, and tells whether nothing else has a finaliser to run."""
-    pending = _awaiting_finalisation()
-    if not PLAIN_FILES.issuperset(map(type, pending)):
-        del pending
-        gc.collect()
-        pending = _awaiting_finalisation()
-        if not PLAIN_FILES.issuperset(map(type, pending)):
-            return False
-    pending += (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    try:
-        for file in pending:
-            file.flush()
-    except Exception:
-        return False
-    return True
-
-
-def _awaiting_finalisation() -> list[Any]:
-    objects = gc.get_objects()  # only the program's: the rest are frozen
-    kinds = {
-        kind
-        for kind in set(map(type, objects))
-        # A database connection has no __del__, but removes its journal when freed.
-        if hasattr(kind, "__del__") or kind.__name__ == "Connection"
-    }
-    return (
-        [item for item in objects if type(item) in kinds and not _is_spent(item)] if kinds else []
-    )
-
-
-def _is_spent(item: Any) -> bool:
-    if type(item) is GeneratorType:
-        return item.gi_frame is None
-    try:
-        return type(item) in PLAIN_FILES and item.closed
-    except ValueError:
-        return True  # a wrapper detached from its file
 
 
 def _rehearse() -> None:
@@ -158,7 +117,7 @@ def _rehearse() -> None:
         sys.exit("the rehearsal failed")
     channel.take()
     print(end="")
-    _flush_is_enough()
+    flush_is_enough()
     del sys.modules["hutch_rehearsal"]
     os.close(reader)
     os.close(writer)

@@ -92,10 +92,14 @@ def _fail(error: BaseException, channel: Channel) -> int:
     if isinstance(error, SystemExit):
         return _exit_code(error.code)
     if isinstance(error, UnserializableError):
-        _print_error(error)
+        print_error(error)
         report = {"type": "unserializable_result", "traceback": None, "errno": None}
     else:
         error.__traceback__ = _without_our_frames(error.__traceback__)
+        if isinstance(error, SyntaxError) and not error.text and sys.platform == "wasi":
+            # There the compiler cannot reopen the file to quote the line.
+            lines = import_standard("linecache")
+            error.text = lines.getline(str(error.filename), error.lineno or 0) or None
         number = error.errno if isinstance(error, OSError) else None
         report = {
             "type": type(error).__name__,
@@ -111,7 +115,7 @@ def _exit_code(code: object) -> int:
         return 0
     if isinstance(code, int):
         return code & 0xFF
-    _print_error(code)
+    print_error(code)
     return 1
 
 
@@ -152,12 +156,12 @@ def _call_excepthook(error: BaseException) -> int:
         return _exit_code(request.code)
     except BaseException as hook_error:
         hook_error.__traceback__ = _without_our_frames(hook_error.__traceback__)
-        _print_error(f"Error in sys.excepthook:\n{_format(hook_error)}\nOriginal exception was:")
+        print_error(f"Error in sys.excepthook:\n{_format(hook_error)}\nOriginal exception was:")
         sys.__excepthook__(*details)
     return EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
 
 
-def _print_error(message: object) -> None:
+def print_error(message: object) -> None:
     try:
         sys.stderr.write(f"{message!s}\n")
     except Exception:
@@ -176,4 +180,4 @@ def _save_figures(pyplot: Any) -> None:
             with open(path, "wb") as file:
                 file.write(image.getbuffer())
         except Exception as error:
-            _print_error(f"figure {number} was not saved: {error}")
+            print_error(f"figure {number} was not saved: {error}")

@@ -124,6 +124,8 @@ int file_read(int directory, const char *path, size_t limit, struct buffer *out,
 int file_replace(int directory, const char *name, struct span content, mode_t mode,
                  struct error *err)
 {
+    AUTO(fd_drop) int current = directory == AT_FDCWD ? open(".", O_RDONLY | O_CLOEXEC) : -1;
+    directory = directory == AT_FDCWD ? current : directory;
     char draft[NAME_MAX + 1];
     (void)snprintf(draft, sizeof draft, ".%s.new", name);
     (void)unlinkat(directory, draft, 0);

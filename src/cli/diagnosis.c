@@ -51,8 +51,8 @@ void diagnose_namespaces(const char *root, const char *failure, struct buffer *f
             fix,
             "AppArmor restricts user namespaces, as on Ubuntu 24.04. Allow them for Hutch alone:\n"
             "  echo 'abi <abi/4.0>, profile hutch \"%s\" flags=(unconfined) { userns, }' | sudo "
-            "tee /etc/apparmor.d/hutch\n"
-            "  sudo apparmor_parser --replace /etc/apparmor.d/hutch",
+            "tee /etc/apparmor.d/hutch &&\n"
+            "    sudo apparmor_parser --replace /etc/apparmor.d/hutch",
             program ?: "/path/to/hutch");
     else if (span_contains(span_of(failure), "not implemented"))
         buffer_add_text(fix, "A system call is missing. Hutch needs Linux 5.15 or newer.");

@@ -199,6 +199,8 @@ static int open_parts(struct engine *engine, struct error *err)
     }
 
     engine->setup_path = config->setup_dir ? realpath(config->setup_dir, NULL) : NULL;
+    if (engine->setup_path)
+        buffer_printf(&grants, "%s/" WASM_FOLDER "%c", engine->setup_path, 0);
     struct isolation_config wanted = {.programs = config->programs,
                                       .data_dir = data_path,
                                       .setup_dir = engine->setup_path,

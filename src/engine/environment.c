@@ -203,6 +203,8 @@ struct environment environment_make(const struct environment_sources *sources,
         buffer_add_span(&made.preloads[language], buffer_span(&record->preloads[language]));
     }
     add_variables(&made, image);
+    if (!made.is_image && made.interpreters[LANGUAGE_PYTHON])
+        made.host_python = span_copy(span_of(made.interpreters[LANGUAGE_PYTHON]));
 
     if (add_packages(&made, &sources->store, record, LANGUAGE_JAVASCRIPT)) {
         buffer_add_entry(&made.node_modules, NODE_MODULES);
@@ -232,6 +234,7 @@ void environment_drop(struct environment *environment)
         buffer_drop(&environment->preloads[language]);
     }
     string_drop(&environment->name);
+    string_drop(&environment->host_python);
     string_drop(&environment->directory);
 }
 
@@ -241,6 +244,7 @@ struct realm_spec environment_realm_spec(const struct environment *environment)
                                .host_paths = buffer_span(&environment->host_paths),
                                .folders = buffer_span(&environment->folders),
                                .writable_folders = buffer_span(&environment->writable_folders),
+                               .python = environment->host_python,
                                .node_modules = buffer_span(&environment->node_modules),
                                .root_guests = environment->as_root};
 }

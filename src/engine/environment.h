@@ -16,6 +16,7 @@ struct environment_sources {
 /* Each list holds NUL-terminated strings. */
 struct environment {
     char *name;
+    char *host_python;                  /* beneath its own packages; NULL in an image */
     char *interpreters[LANGUAGE_COUNT]; /* as guests start them; NULL if missing */
     struct error missing[LANGUAGE_COUNT];
     struct buffer preloads[LANGUAGE_COUNT];

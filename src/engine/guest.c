@@ -168,6 +168,11 @@ struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec s
     return guest->class->sandbox_open_socket(guest->sandbox, spec, done, context);
 }
 
+int guest_line(const struct guest *guest)
+{
+    return guest->class->sandbox_line ? guest->class->sandbox_line(guest->sandbox) : -1;
+}
+
 void guest_cancel_socket(struct guest *guest, struct socket_order **order)
 {
     if (*order)

@@ -45,6 +45,8 @@ void guest_measure(struct guest *guest, sandbox_measured *done, void *context);
 struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec spec,
                                        socket_opened *done, void *context);
 /* Only before its answer. Sets *order, which may be NULL, to NULL. */
+/* Lent; -1 if the sandbox has a network stack. */
+int guest_line(const struct guest *guest);
 void guest_cancel_socket(struct guest *guest, struct socket_order **order);
 /* As sandbox_fork in isolation.h. */
 int guest_fork(struct guest *guest, struct template *template, const char *door, int *report,

@@ -22,6 +22,8 @@ static void cancel_socket(void *guest, struct socket_order **order)
 
 struct socket_source guest_socket_source(struct guest *guest)
 {
+    if (guest_line(guest) >= 0)
+        return (struct socket_source){.line = guest_line(guest)};
     return (struct socket_source){.open = open_socket, .cancel = cancel_socket, .sandbox = guest};
 }
 

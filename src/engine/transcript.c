@@ -240,7 +240,8 @@ static void accept_value(struct transcript *transcript)
 void transcript_conclude(struct transcript *transcript, const struct sandbox_usage *usage)
 {
     struct run_result *result = &transcript->result;
-    enum ending ending = usage->out_of_memory ? ENDING_MEMORY_LIMIT : transcript->ending;
+    bool out_of_memory = usage->out_of_memory || transcript->end.out_of_memory;
+    enum ending ending = out_of_memory ? ENDING_MEMORY_LIMIT : transcript->ending;
     result->exit_code = ending == ENDING_EXITED ? transcript->end.exit_code & 0xFF : KILLED;
     result->usage.cpu_ms = (double)(usage->cpu_us ?: transcript->end.cpu_us) / 1e3;
     result->usage.peak_memory_kb = usage->peak_memory_kb ?: transcript->end.peak_memory_kb;

@@ -79,7 +79,8 @@ struct frame {
 
 struct frame_end {
     int32_t exit_code; /* 128 + n after signal n */
-    uint32_t disk_full;
+    uint16_t disk_full;
+    uint16_t out_of_memory; /* where the limit refuses memory, instead of killing */
     uint64_t cpu_us;
     uint64_t peak_memory_kb;
 };

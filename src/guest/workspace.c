@@ -12,8 +12,6 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
-#define MAX_DEPTH 16
-
 struct workspace workspace_new(void)
 {
     struct timespec now;
@@ -64,27 +62,10 @@ bool workspace_is_full(void)
 
 struct collector {
     const struct workspace *workspace;
-    const struct artifact_rules *rules;
-    workspace_sink *sink;
-    void *context;
+    struct harvest harvest;
     dev_t device;
     bool on_overlay; /* where only a folder's device says which mount it is on */
-    struct buffer path;
-    size_t count;
-    size_t total_size;
-    size_t skipped;
 };
-
-static void skip(struct collector *collector, enum skip_reason reason)
-{
-    if (collector->skipped++ >= MAX_SKIPPED_REPORTED)
-        return;
-    AUTO(buffer_drop) struct buffer payload = {0};
-    buffer_add(&payload, &(uint8_t){reason}, 1);
-    buffer_add_span(&payload, buffer_span(&collector->path));
-    buffer_truncate(&payload, GUEST_MAX_PATH);
-    collector->sink(collector->context, FRAME_SKIPPED, buffer_span(&payload));
-}
 
 static bool is_unchanged_input(const struct collector *collector, const struct stat *status)
 {
@@ -95,7 +76,7 @@ static bool is_unchanged_input(const struct collector *collector, const struct s
     long index = 0;
     for (struct span input; span_split(&inputs, '\0', &input); index++)
         if (index == status->st_mtim.tv_nsec)
-            return span_equals(input, buffer_span(&collector->path));
+            return span_equals(input, buffer_span(&collector->harvest.path));
     return false;
 }
 
@@ -107,79 +88,56 @@ static bool came_with_image(const struct collector *collector, const struct stat
             (status->st_ctim.tv_sec == born.tv_sec && status->st_ctim.tv_nsec < born.tv_nsec));
 }
 
-static bool has_wanted_suffix(const struct collector *collector)
-{
-    const char *dot = strrchr(collector->path.data, '.');
-    struct span suffixes = span_of(collector->rules->suffixes);
-    return suffixes.size == 0 || span_list_has(suffixes, ' ', span_of(dot));
-}
-
 static void send_file(struct collector *collector, int folder, const char *name, size_t size)
 {
     /* O_NONBLOCK, since a process still running could have put a FIFO in the file's place. */
     AUTO(fd_drop) int file = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file < 0) {
-        skip(collector, SKIP_UNREADABLE);
+        harvest_skip(&collector->harvest, SKIP_UNREADABLE);
         return;
     }
-    collector->count++;
-    collector->total_size += size;
-    collector->sink(collector->context, FRAME_ARTIFACT, buffer_span(&collector->path));
+    harvest_begin(&collector->harvest, size);
     AUTO(buffer_drop) struct buffer chunk = {0};
     char *bytes = buffer_reserve(&chunk, FRAME_MAX_PAYLOAD);
     for (ssize_t got; size > 0; size -= (size_t)got) {
         got = read(file, bytes, size < FRAME_MAX_PAYLOAD ? size : FRAME_MAX_PAYLOAD);
         if (got <= 0)
             return;
-        collector->sink(collector->context, FRAME_ARTIFACT_DATA, (struct span){bytes, (size_t)got});
+        collector->harvest.sink(collector->harvest.context, FRAME_ARTIFACT_DATA,
+                                (struct span){bytes, (size_t)got});
     }
 }
 
 static void collect_file(struct collector *collector, int folder, const char *name,
                          const struct stat *status)
 {
-    const struct artifact_rules *rules = collector->rules;
     size_t size = (size_t)status->st_size;
     if (is_unchanged_input(collector, status) || came_with_image(collector, status))
         return;
-    if (!S_ISREG(status->st_mode))
-        skip(collector, SKIP_NOT_REGULAR);
-    else if (!has_wanted_suffix(collector))
-        skip(collector, SKIP_TYPE);
-    else if (size == 0 && rules->skip_empty)
-        skip(collector, SKIP_EMPTY);
-    else if (size > rules->max_file_size || size > rules->max_total_size - collector->total_size)
-        skip(collector, SKIP_TOO_LARGE);
-    else if (collector->count >= rules->max_count)
-        skip(collector, SKIP_TOO_MANY);
-    else
+    if (harvest_wants(&collector->harvest, S_ISREG(status->st_mode), size))
         send_file(collector, folder, name, size);
 }
 
 static int is_listed(const struct dirent *entry)
 {
-    return entry->d_name[0] != '.' && strcmp(entry->d_name, "__pycache__") != 0 &&
-           strcmp(entry->d_name, "node_modules") != 0;
+    return harvest_lists(entry->d_name);
 }
 
 static void collect_folder(struct collector *collector, int folder, unsigned depth);
 
 static void collect_entry(struct collector *collector, int folder, const char *name, unsigned depth)
 {
-    const char *only_folder = collector->rules->folder;
     struct stat status;
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
-        skip(collector, SKIP_UNREADABLE);
+        harvest_skip(&collector->harvest, SKIP_UNREADABLE);
     } else if (status.st_dev != collector->device &&
                (S_ISDIR(status.st_mode) || !collector->on_overlay)) {
         return; /* an interpreter mounted beneath the workspace */
-    } else if (collector->path.size >= GUEST_MAX_PATH || depth > MAX_DEPTH ||
-               (S_ISDIR(status.st_mode) && *only_folder &&
-                strcmp(collector->path.data, only_folder) != 0)) {
-        skip(collector, SKIP_LOCATION);
+    } else if (!harvest_reaches(&collector->harvest, S_ISDIR(status.st_mode), depth)) {
+        return;
     } else if (S_ISDIR(status.st_mode)) {
         AUTO(fd_drop) int inner = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-        buffer_add_text(&collector->path, "/");
+        buffer_add_text(&collector->harvest.path, "/");
         collect_folder(collector, inner, depth + 1);
     } else {
         collect_file(collector, folder, name, &status);
@@ -191,12 +149,12 @@ static void collect_folder(struct collector *collector, int folder, unsigned dep
     struct dirent **entries = NULL;
     int count = scandirat(folder, ".", &entries, is_listed, alphasort);
     if (count < 0)
-        skip(collector, SKIP_UNREADABLE);
-    size_t path_size = collector->path.size;
+        harvest_skip(&collector->harvest, SKIP_UNREADABLE);
+    size_t path_size = collector->harvest.path.size;
     for (int i = 0; i < count; i++) {
-        buffer_add_text(&collector->path, entries[i]->d_name);
+        buffer_add_text(&collector->harvest.path, entries[i]->d_name);
         collect_entry(collector, folder, entries[i]->d_name, depth);
-        buffer_truncate(&collector->path, path_size);
+        buffer_truncate(&collector->harvest.path, path_size);
         free(entries[i]);
     }
     free(entries);
@@ -205,40 +163,34 @@ static void collect_folder(struct collector *collector, int folder, unsigned dep
 /* These come back whether or not they changed. One that is missing is passed over. */
 static void collect_named(struct collector *collector)
 {
-    const struct artifact_rules *rules = collector->rules;
     struct span paths = buffer_span(&collector->workspace->fetched);
     for (struct span path; span_split(&paths, '\0', &path);) {
         AUTO(string_drop) char *real = realpath(path.data, NULL);
         struct stat status;
         if (!real || stat(real, &status) < 0)
             continue;
-        buffer_truncate(&collector->path, 0);
-        buffer_add_span(&collector->path, path);
-        if (!S_ISREG(status.st_mode))
-            skip(collector, SKIP_NOT_REGULAR);
-        else if ((size_t)status.st_size > rules->max_total_size - collector->total_size)
-            skip(collector, SKIP_TOO_LARGE);
-        else
+        buffer_truncate(&collector->harvest.path, 0);
+        buffer_add_span(&collector->harvest.path, path);
+        if (harvest_wants_named(&collector->harvest, S_ISREG(status.st_mode),
+                                (size_t)status.st_size))
             send_file(collector, AT_FDCWD, real, (size_t)status.st_size);
     }
 }
 
 void workspace_collect(const struct workspace *workspace, const struct artifact_rules *rules,
-                       workspace_sink *sink, void *context)
+                       harvest_sink *sink, void *context)
 {
     struct stat top;
     struct statfs system;
     if (rules->max_count == 0 || stat(GUEST_WORKSPACE, &top) < 0 || statfs(".", &system) < 0)
         return;
     struct collector collector = {.workspace = workspace,
-                                  .rules = rules,
-                                  .sink = sink,
-                                  .context = context,
+                                  .harvest = {.rules = rules, .sink = sink, .context = context},
                                   .device = top.st_dev,
                                   .on_overlay = system.f_type == OVERLAYFS_SUPER_MAGIC};
     if (workspace->fetched.size > 0)
         collect_named(&collector);
     else
         collect_folder(&collector, AT_FDCWD, 0);
-    buffer_drop(&collector.path);
+    buffer_drop(&collector.harvest.path);
 }

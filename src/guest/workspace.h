@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "base/error.h"
-#include "guest/protocol.h"
+#include "guest/harvest.h"
 
 /* Paths are relative to init's working directory, which is the workspace. */
 struct workspace {
@@ -24,8 +24,6 @@ int workspace_end_file(struct workspace *workspace, struct error *err);
 
 bool workspace_is_full(void);
 
-typedef void workspace_sink(void *context, enum frame_type type, struct span payload);
-
 /* Gives ARTIFACT, ARTIFACT_DATA and SKIPPED frames for what the program wrote, by name. */
 void workspace_collect(const struct workspace *workspace, const struct artifact_rules *rules,
-                       workspace_sink *sink, void *context);
+                       harvest_sink *sink, void *context);

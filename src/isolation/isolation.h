@@ -19,6 +19,12 @@
 /* In the data folder. Only the operator can write to the first. */
 #define INTERPRETERS_FOLDER "interpreters"
 #define STORE_FOLDER "store"
+/*
+ * In the setup folder. The number stands for wasm's pinned releases and the formats of its files,
+ * and changes with any of them. setup-wasm.sh repeats it.
+ */
+#define WASM_FOLDER "wasm/1"
+#define WASM_PROGRAM "hutch-wasm"
 
 /* In a sandbox's disk: its own files, as an upper layer of overlayfs. */
 #define DISK_FILES "upper"
@@ -79,6 +85,7 @@ struct realm_spec {
     struct span host_paths; /* shown read-only besides that system */
     struct span folders;    /* of the store, each as "PATH:/.where/guests/see/it" */
     struct span writable_folders; /* likewise */
+    const char *python;           /* the host's interpreter, whose packages it has; or NULL */
     struct span node_modules;     /* folders whose packages make up /node_modules */
     bool for_gvisor;              /* native's alone: its sandboxes hold gVisor instead of init */
     bool root_guests;             /* some sandbox may be `as_root`, as all on layers must be */
@@ -92,6 +99,7 @@ struct isolation_traits {
     bool private_uids;      /* each sandbox whose guest is not root has a host uid of its own */
     bool has_disk_quotas;   /* the file system keeps a sandbox's disk under its limit */
     bool has_memory_xattrs; /* without them, a layer in memory cannot replace a folder beneath it */
+    bool unwrapped;         /* wasm is in no native sandbox; soft_reason says why */
     unsigned root_uids;     /* how many uids a guest that is root has */
 };
 
@@ -123,6 +131,7 @@ struct sandbox_spec {
     struct template *template; /* NULL leaves the sandbox empty, for init to exec a command */
     bool rehearse;             /* nobody is waiting, so the fork may spend time warming itself */
     bool as_root;              /* the guest is uid 0, on a private, writable layer over the root */
+    bool for_wasm;             /* native's init is hutch-wasm */
     struct sandbox_storage storage;
 };
 
@@ -168,6 +177,8 @@ struct isolation_class {
     struct socket_order *(*sandbox_open_socket)(struct sandbox *sandbox, struct socket_spec spec,
                                                 socket_opened *done, void *context);
     void (*sandbox_cancel_socket)(struct socket_order *order);
+    /* Instead of those two, where a sandbox has no network stack: lends its line (see line.h). */
+    int (*sandbox_line)(struct sandbox *sandbox);
     /*
      * Forks a template into a sandbox that is already running. The fork goes to that door (see
      * guest/door.h), and is init's child. The caller owns *report, on which a door_message says

@@ -180,9 +180,31 @@ static void open_loopback_posts(struct gateway *gateway, const struct network_po
     }
 }
 
+static bool names_loopback_port(const struct network_policy *policy, uint32_t address,
+                                uint16_t port)
+{
+    for (size_t i = 0; i < policy->count; i++) {
+        const struct network_rule *rule = &policy->rules[i];
+        if ((unsigned)(port - rule->first_port) < rule_loopback_ports(rule) &&
+            ip_v4(rule->range.first) == address)
+            return true;
+    }
+    return false;
+}
+
+bool gateway_lends(const struct gateway *gateway, uint32_t address, uint16_t port)
+{
+    return (names_loopback_port(&gateway->permit.allowed, address, port) ||
+            names_loopback_port(&gateway->permit.narrowed, address, port)) &&
+           permits_literal(gateway,
+                           (struct destination){.address = ip_from_v4(address), .port = port});
+}
+
 static void apply_permit(struct gateway *gateway)
 {
     passages_reset(gateway, PASSAGES_UNPERMITTED);
+    if (gateway->line)
+        return;
     open_loopback_posts(gateway, &gateway->permit.allowed);
     open_loopback_posts(gateway, &gateway->permit.narrowed);
     for (struct post *next, *post = LIST_FIRST(&gateway->posts); post; post = next) {
@@ -216,6 +238,11 @@ struct gateway *gateway_open(struct egress *egress, struct socket_source source,
                                 .ready = ready,
                                 .context = context,
                                 .timer = evtimer_new(egress->loop, report_if_ready, gateway)};
+    if (!source.open) {
+        line_open(gateway, source.line);
+        timer_arm(gateway->timer, 0);
+        return gateway;
+    }
     open_post(gateway, SOCKET_WATCH, INADDR_ANY, 0);
     open_post(gateway, SOCKET_DATAGRAM, INADDR_ANY, DNS_PORT);
     apply_permit(gateway);
@@ -262,6 +289,8 @@ void gateway_drop(struct gateway **gateway)
     if (!dropped)
         return;
     passages_reset(dropped, PASSAGES_UNANSWERED);
+    if (dropped->line)
+        event_free(dropped->line);
     for (struct post *next, *post = LIST_FIRST(&dropped->posts); post; post = next) {
         next = LIST_NEXT(post, entry);
         if (post->spec.kind == SOCKET_STREAM && post->event)

@@ -24,6 +24,7 @@ struct socket_source {
                                  void *context);
     void (*cancel)(void *sandbox, struct socket_order **order);
     void *sandbox;
+    int line; /* if there is no `open`; borrowed until the gateway is dropped */
 };
 
 /* The policy is in force, or else failure says why not. It may drop the gateway. */

@@ -37,7 +37,8 @@ struct gateway {
     struct resolver resolver;
     struct refused_hosts refused;
     LIST_HEAD(, post) posts;
-    int watch; /* the raw socket, which its post owns; -1 without one */
+    int watch;          /* the raw socket, which its post owns; -1 without one */
+    struct event *line; /* instead of posts, for a sandbox that has no network stack */
     LIST_HEAD(, passage) passages;
     unsigned passage_count;
     gateway_ready *ready;
@@ -53,11 +54,17 @@ bool egress_has_room(const struct gateway *gateway, struct objection *why);
 /* Records and logs it. */
 void gateway_refuse(struct gateway *gateway, const struct destination *to,
                     const struct objection *why);
+/* Whether the policy puts that port of the host's loopback on the sandbox's. */
+bool gateway_lends(const struct gateway *gateway, uint32_t address, uint16_t port);
 void gateway_free(struct gateway *gateway);
+
+void line_open(struct gateway *gateway, int line);
 
 /* A passage is one connection. It begins with a SYN, or with a socket accepted on loopback. */
 void passage_begin(struct gateway *gateway, const struct syn *syn);
 void passage_adopt(struct gateway *gateway, int socket, const struct destination *to);
+/* Or with a question on a line. Takes over the socket, even if it refuses on sight. */
+bool passage_offer(struct gateway *gateway, int socket, uint32_t address, uint16_t port);
 
 enum passage_choice {
     PASSAGES_UNANSWERED,  /* whose guest still waits in connect() */

@@ -17,6 +17,7 @@ struct passage {
     struct destination to;
     struct syn syn;
     bool unanswered; /* the guest waits in connect() */
+    bool on_line;    /* for a zero byte on `inside`, and not for an answer to its SYN */
     bool roomy;
     struct dial *dial;
     struct host_addresses judged;
@@ -31,7 +32,7 @@ static void end(void *context)
 {
     struct passage *passage = context;
     struct gateway *gateway = passage->gateway;
-    if (passage->unanswered)
+    if (passage->unanswered && !passage->on_line)
         syn_refuse(gateway->watch, &passage->syn);
     if (passage->order)
         gateway->source.cancel(gateway->source.sandbox, &passage->order);
@@ -101,6 +102,10 @@ static void on_dialled(void *context, const struct dial_outcome *outcome)
     }
     passage->outside = outcome->socket;
     passage->judged = outcome->judged;
+    if (passage->on_line) {
+        buffer_add(&passage->received, "", 1);
+        passage->unanswered = false;
+    }
     if (outcome->received.size > 0)
         buffer_add_span(&passage->received, outcome->received);
     dial_drop(&passage->dial);
@@ -169,27 +174,43 @@ static bool is_known(struct gateway *gateway, const struct syn *syn)
     return false;
 }
 
+/* As `admit`, for an address that may stand for a name. */
+static struct passage *admit_address(struct gateway *gateway, uint32_t address, uint16_t port)
+{
+    struct destination to;
+    if (stub_destination(&gateway->stub, address, port, &to))
+        return port != 0 ? admit(gateway, &to) : NULL;
+    struct objection why;
+    (void)objection_raise(&why, "in a sandbox, 198.18.0.0/15 stands for the names looked up "
+                                "last, and this address stands for none");
+    (void)objection_advise(&why, "connect by name");
+    gateway_refuse(gateway, &to, &why);
+    return NULL;
+}
+
 void passage_begin(struct gateway *gateway, const struct syn *syn)
 {
     if (is_known(gateway, syn))
         return;
-    struct destination to;
-    struct passage *passage = NULL;
-    if (!stub_destination(&gateway->stub, syn->to, syn->to_port, &to)) {
-        struct objection why;
-        (void)objection_raise(&why, "in a sandbox, 198.18.0.0/15 stands for the names looked up "
-                                    "last, and this address stands for none");
-        (void)objection_advise(&why, "connect by name");
-        gateway_refuse(gateway, &to, &why);
-    } else if (to.port != 0) {
-        passage = admit(gateway, &to);
-    }
+    struct passage *passage = admit_address(gateway, syn->to, syn->to_port);
     if (!passage) {
         syn_refuse(gateway->watch, syn);
         return;
     }
     passage->syn = *syn;
     passage->unanswered = true;
+}
+
+bool passage_offer(struct gateway *gateway, int socket, uint32_t address, uint16_t port)
+{
+    struct passage *passage = admit_address(gateway, address, port);
+    if (!passage) {
+        fd_drop(&socket);
+        return false;
+    }
+    passage->inside = socket;
+    passage->unanswered = passage->on_line = true;
+    return true;
 }
 
 void passage_adopt(struct gateway *gateway, int socket, const struct destination *to)

@@ -46,6 +46,23 @@ bool stub_destination(const struct stub *stub, uint32_t address, uint16_t port,
            host_name_parse(span_of(stub->names[serial % MAX_STUB_NAMES]), &out->name);
 }
 
+enum dns_code stub_look_up(struct stub *stub, const struct permit *permit,
+                           const struct host_name *name, uint32_t *address, struct stub_answer *out)
+{
+    const char *text = name->text;
+    out->to = (struct destination){.name = *name};
+    bool is_local = strcmp(text, "localhost") == 0 || host_name_is_under(text, "localhost");
+    if (!text[0] || host_name_is_under(text, "in-addr.arpa") ||
+        host_name_is_under(text, "ip6.arpa"))
+        return DNS_NO_SUCH_NAME;
+    out->refused = !is_local && !permit_name(permit, &out->to, &out->why);
+    if (out->refused)
+        return DNS_NO_SUCH_NAME;
+    if (address)
+        *address = is_local ? INADDR_LOOPBACK : stand_in_for(stub, text);
+    return DNS_NO_ERROR;
+}
+
 void stub_answer(struct stub *stub, const struct permit *permit, struct span message,
                  struct stub_answer *out)
 {
@@ -54,21 +71,9 @@ void stub_answer(struct stub *stub, const struct permit *permit, struct span mes
     out->refused = false;
     if (!dns_query_parse(message, &query))
         return;
-    const char *name = query.name.text;
-    out->to = (struct destination){.name = query.name};
-    enum dns_code code = DNS_NO_ERROR;
     uint32_t address = 0;
-    if (strcmp(name, "localhost") == 0 || host_name_is_under(name, "localhost")) {
-        address = query.type == DNS_TYPE_A ? INADDR_LOOPBACK : 0;
-    } else if (!name[0] || host_name_is_under(name, "in-addr.arpa") ||
-               host_name_is_under(name, "ip6.arpa")) {
-        code = DNS_NO_SUCH_NAME;
-    } else if (!permit_name(permit, &out->to, &out->why)) {
-        code = DNS_NO_SUCH_NAME;
-        out->refused = true;
-    } else if (query.type == DNS_TYPE_A) {
-        address = stand_in_for(stub, name);
-    }
+    enum dns_code code =
+        stub_look_up(stub, permit, &query.name, query.type == DNS_TYPE_A ? &address : NULL, out);
     out->size = dns_write_reply(&query, code, address, out->reply);
 }
 

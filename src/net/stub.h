@@ -24,6 +24,10 @@ struct stub_answer {
 
 void stub_answer(struct stub *stub, const struct permit *permit, struct span message,
                  struct stub_answer *out);
+/* The same without DNS's messages. A NULL address asks only whether the name exists. */
+enum dns_code stub_look_up(struct stub *stub, const struct permit *permit,
+                           const struct host_name *name, uint32_t *address,
+                           struct stub_answer *out);
 /* Where the guest means to go. False for a stand-in address that stands for nothing (any more). */
 bool stub_destination(const struct stub *stub, uint32_t address, uint16_t port,
                       struct destination *out);

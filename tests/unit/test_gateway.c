@@ -101,9 +101,10 @@ static void set_policy(struct rig *rig, bool with_server, const char *others)
     if (rig->gateway)
         gateway_set_policy(rig->gateway, &policy, NULL);
     else
-        rig->gateway =
-            gateway_open(rig->egress, (struct socket_source){place_order, cancel_order, rig},
-                         &policy, NULL, on_ready, rig);
+        rig->gateway = gateway_open(
+            rig->egress,
+            (struct socket_source){.open = place_order, .cancel = cancel_order, .sandbox = rig},
+            &policy, NULL, on_ready, rig);
     SPIN_UNTIL(rig, rig->ready > 0);
     (void)event_base_loop(rig->loop, EVLOOP_NONBLOCK);
     assert_int_equal(rig->ready, 1);

@@ -106,6 +106,8 @@ static int spawn_sandbox(struct builder *builder, const struct delivery *deliver
         .template =
             order->template_slot < MAX_TEMPLATES ? builder->templates[order->template_slot] : -1,
         .rehearse = order->rehearse,
+        .program =
+            order->for_wasm ? GUEST_PROGRAMS "/" WASM_PROGRAM : GUEST_PROGRAMS "/" INIT_PROGRAM,
     };
     if (order->template_slot != NO_TEMPLATE && plan.template <0)
         return error_set(err, ESRCH, "the template stopped");

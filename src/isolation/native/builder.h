@@ -29,8 +29,9 @@ struct sandbox_plan {
     int stream;  /* init's end of the guest stream */
     int storage; /* see struct overlay_plan */
     bool throw_away;
-    int go_ahead; /* yields one byte once the user namespace is mapped */
-    int template; /* its socket for fork orders, or -1 */
+    int go_ahead;        /* yields one byte once the user namespace is mapped */
+    int template;        /* its socket for fork orders, or -1 */
+    const char *program; /* its init */
     bool rehearse;
 };
 

@@ -123,7 +123,7 @@ _Noreturn void become_sandbox(const struct builder_options *options,
     if (lockdown_finish(&plan->confinement, &err) < 0 ||
         lockdown_limit_open_files(&plan->confinement, &err) < 0)
         goto failed;
-    execve(GUEST_PROGRAMS "/" INIT_PROGRAM, (char *[]){"init", NULL}, (char *[]){NULL});
+    execve(plan->program, (char *[]){"init", NULL}, (char *[]){NULL});
     (void)error_errno(&err, "start init");
 failed:
     frame_send_failure(stream, err.text);

@@ -25,7 +25,6 @@ enum {
     MAY_ALL_OF_ABI_2 = (1 << 14) - 1,
     MAY_TRUNCATE = 1 << 14,          /* ABI 3 */
     MAY_CONNECT_TO_SOCKET = 1 << 16, /* ABI 9 */
-    LANDLOCK_ASK_VERSION = 1,
     LANDLOCK_PATH_RULE = 1,
 };
 
@@ -50,12 +49,6 @@ int lockdown_outer(bool for_gvisor, struct error *err)
     if (for_gvisor)
         return load_filter(outer_filter_for_gvisor, COUNT(outer_filter_for_gvisor), err);
     return load_filter(outer_filter, COUNT(outer_filter), err);
-}
-
-int lockdown_landlock_abi(void)
-{
-    long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_ASK_VERSION);
-    return abi >= 2 ? (int)abi : 0;
 }
 
 static int apply_landlock(const struct confinement *confinement, struct error *err)
@@ -209,4 +202,29 @@ int lockdown_confine(const struct confinement *confinement, struct error *err)
     if (confinement->hard_limits)
         return load_filter(inner_filter, COUNT(inner_filter), err);
     return load_filter(inner_filter_for_soft_limits, COUNT(inner_filter_for_soft_limits), err);
+}
+
+static int allow_only_reading(const int *folders, size_t count, struct error *err)
+{
+    uint64_t handled = MAY_ALL_OF_ABI_2;
+    AUTO(fd_drop)
+    int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    if (ruleset < 0)
+        return error_errno(err, "create a Landlock ruleset");
+    for (size_t i = 0; i < count; i++) {
+        struct landlock_path_rule rule = {MAY_READ_FILE | MAY_READ_FOLDER, folders[i]};
+        if (syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_PATH_RULE, &rule, 0) < 0)
+            return error_errno(err, "add a Landlock rule");
+    }
+    return syscall(SYS_landlock_restrict_self, ruleset, 0) < 0 ? error_errno(err, "apply Landlock")
+                                                               : 0;
+}
+
+int lockdown_wasm(const int *folders, size_t count, struct error *err)
+{
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+        return error_errno(err, "protect the process");
+    if (lockdown_landlock_abi() > 0 && allow_only_reading(folders, count, err) < 0)
+        return error_result(err);
+    return load_filter(wasm_filter, COUNT(wasm_filter), err);
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/kernel.h"
 #include "isolation/native/orders.h"
 
 /* The guest's uid and gid in its own namespace, unless it is root there. */
@@ -20,7 +21,12 @@ int lockdown_outer(bool for_gvisor, struct error *err);
 int lockdown_template(struct error *err);
 
 /* Zero where Landlock is missing, or so old that it would forbid moving files between folders. */
-int lockdown_landlock_abi(void);
+static inline int lockdown_landlock_abi(void)
+{
+    enum { ASK_VERSION = 1 };
+    long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, ASK_VERSION);
+    return abi >= 2 ? (int)abi : 0;
+}
 
 int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err);
 int lockdown_become_guest(const struct confinement *confinement, struct error *err);
@@ -38,3 +44,11 @@ int lockdown_finish(const struct confinement *confinement, struct error *err);
  * so under it a sibling with the same uid could stop a fork from sending init its streams.
  */
 int lockdown_limit_open_files(const struct confinement *confinement, struct error *err);
+
+/* The only flags with which hutch-wasm can open anything once it is locked down. */
+#define WASM_OPEN_FLAGS (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+/*
+ * For hutch-wasm, in a native sandbox or not. It keeps a few dozen system calls, and where there is
+ * Landlock it can read only beneath those open folders.
+ */
+int lockdown_wasm(const int *folders, size_t count, struct error *err);

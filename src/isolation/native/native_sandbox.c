@@ -83,6 +83,7 @@ int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
                           .template_slot = native_template_slot(spec->template),
                           .rehearse = spec->rehearse,
                           .as_root = spec->as_root,
+                          .for_wasm = spec->for_wasm,
                           .throw_away = spec->storage.throw_away,
                           .shape = spec->shape};
     link_send(realm->builder, &order, (struct span){0},

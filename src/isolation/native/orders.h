@@ -58,6 +58,7 @@ struct order {
     uint32_t template_slot;
     uint32_t ticket; /* echoed in the answer */
     uint32_t rehearse;
+    uint32_t for_wasm;
     uint32_t as_root;
     uint32_t throw_away;
     uint32_t arguments_size;

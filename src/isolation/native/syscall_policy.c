@@ -18,10 +18,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/macros.h"
+#include "isolation/native/lockdown.h"
 
 /* Names that an architecture lacks are passed over. Everything unlisted gets ENOSYS. */
 static const char guest_calls[] =
@@ -254,6 +256,31 @@ static scmp_filter_ctx single_uid_filter(uint32_t architecture)
     return filter;
 }
 
+/* What hutch-wasm needs to serve a guest, and Wasmtime to catch its traps. */
+static scmp_filter_ctx wasm_filter(uint32_t architecture)
+{
+    scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(ENOSYS), architecture);
+    add_calls(filter, SCMP_ACT_ALLOW,
+              "brk clock_gettime clock_nanosleep close exit_group fstat futex getdents64 getrandom "
+              "getrusage madvise mremap munmap poll ppoll read recvfrom recvmsg restart_syscall "
+              "rt_sigaction rt_sigprocmask rt_sigreturn sendto shutdown sigaltstack write");
+    struct scmp_arg_cmp is_not_code = SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0);
+    require(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1, is_not_code), "mmap");
+    require(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mprotect), 1, is_not_code),
+            "mprotect");
+    require(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(openat), 1,
+                             SCMP_A2(SCMP_CMP_EQ, WASM_OPEN_FLAGS)),
+            "openat");
+    /* Unlike a datagram socket, one of these cannot be pointed at an address. */
+    require(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 2,
+                             SCMP_A0(SCMP_CMP_EQ, AF_UNIX), SCMP_A1(SCMP_CMP_EQ, SOCK_STREAM)),
+            "socketpair");
+    require(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(setsockopt), 2,
+                             SCMP_A1(SCMP_CMP_EQ, SOL_SOCKET), SCMP_A2(SCMP_CMP_EQ, SO_SNDBUF)),
+            "setsockopt");
+    return filter;
+}
+
 static void print_filter(const char *name, scmp_filter_ctx filter)
 {
     FILE *compiled = tmpfile();
@@ -283,6 +310,7 @@ int main(int count, char **arguments)
     print_filter("template_filter", template_filter(architecture));
     print_filter("inner_filter", inner_filter(architecture, NULL));
     print_filter("inner_filter_for_soft_limits", inner_filter(architecture, hidden_memory_calls));
+    print_filter("wasm_filter", wasm_filter(architecture));
     print_filter("single_uid_filter", single_uid_filter(architecture));
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

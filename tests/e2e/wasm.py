@@ -1,0 +1,38 @@
+"""Sets wasm isolation up for the tests, and hosts that forbid user namespaces."""
+
+import functools
+import os
+import shutil
+import subprocess
+
+from harness import BINARY, REPOSITORY
+
+SETUP_DIR = REPOSITORY / ".tools/setup"
+# The limit is that of a new user namespace, so the machine's own stays as it is.
+WITHOUT_NAMESPACES = [
+    *("unshare", "--map-root-user", "sh", "-ec"),
+    *('echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "sh"),
+]
+
+
+@functools.cache
+def set_up_wasm():
+    """Quick but for the first time, and `hutch setup` lets one worker in at once."""
+    command = [BINARY, "setup", "wasm", "--no-trial", "--setup-dir", SETUP_DIR]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return SETUP_DIR
+
+
+def share_wasm(account):
+    """Puts the installation where the account's own set-up would have, wherever the checkout is."""
+
+    def link(source, target):
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copy(source, target)
+
+    folder = account.home / "setup"
+    shutil.copytree(set_up_wasm() / "wasm", folder / "wasm", copy_function=link)
+    return folder
