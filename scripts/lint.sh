@@ -27,7 +27,7 @@ check_python() {
     "$python_bin/ruff" check --quiet . || status=1
     "$python_bin/ruff" format --quiet --diff . || status=1
     "$python_bin/mypy" --python-version 3.8 runtimes/python || status=1
-    "$python_bin/mypy" bench examples/trainer.py scripts || status=1
+    "$python_bin/mypy" bench examples/trainer.py scripts src/isolation/wasm || status=1
     return $status
 }
 

@@ -47,14 +47,19 @@ def ability_row(subject, ability, **cells):
     row(subject, **cells)(lambda server: "Yes" if ability in server.abilities else "No")
 
 
-ability_row("JavaScript", "javascript", native="Yes", gvisor="Yes")
-ability_row("bash and other programs", "programs", native="Yes", gvisor="Yes")
-ability_row("Images", "images", native="Yes", gvisor="Yes")
-ability_row("Long-lived sandboxes", "sandboxes", native="Yes", gvisor="Yes")
-ability_row("Network, under the policy", "network", native="Yes", gvisor="Yes")
+ability_row("JavaScript", "javascript", native="Yes", gvisor="Yes", wasm="No")
+ability_row("bash and other programs", "programs", native="Yes", gvisor="Yes", wasm="No")
+ability_row("Images", "images", native="Yes", gvisor="Yes", wasm="No")
+ability_row("Long-lived sandboxes", "sandboxes", native="Yes", gvisor="Yes", wasm="No")
+ability_row("Network, under the policy", "network", native="Yes", gvisor="Yes", wasm="Yes")
 
 
-@row("The guest's system calls go to", native="The host's kernel", gvisor="gVisor's kernel")
+@row(
+    "The guest's system calls go to",
+    native="The host's kernel",
+    gvisor="gVisor's kernel",
+    wasm="WASI",
+)
 def kernel(server):
     code = """
         import os, sys
@@ -68,12 +73,38 @@ def kernel(server):
         return "The host's kernel" if version == own.read() else "gVisor's kernel"
 
 
-@row("`usage.start` of a Python run", native="`fork`", gvisor="`standby`")
+def feature_row(subject, code, **cells):
+    row(subject, **cells)(lambda server: "Yes" if run(server, code)["status"] == "ok" else "No")
+
+
+SERVE_TLS = """
+    from ssl import PROTOCOL_TLS_SERVER, MemoryBIO, SSLContext
+    SSLContext(PROTOCOL_TLS_SERVER).wrap_bio(MemoryBIO(), MemoryBIO(), server_side=True)
+"""
+for feature, statement in {
+    "Threads": "import threading; threading.Thread().start()",
+    "TLS as a server": SERVE_TLS,
+    "Compiled packages, such as numpy": "import numpy",
+    "Unix sockets": "import socket; socket.socket(socket.AF_UNIX)",
+}.items():
+    feature_row(feature, statement, native="Yes", gvisor="Yes", wasm="No")
+
+
+@row("Python", native="The environment's", gvisor="The environment's", wasm="3.14, 32-bit")
+def python(server):
+    code = "import sys\ndef main(): return sys.executable, sys.version_info[:2], sys.maxsize"
+    program, (major, minor), largest = server.call(code)
+    if program == server.status()["interpreters"]["python"]:
+        return "The environment's"
+    return f"{major}.{minor}, {largest.bit_length() + 1}-bit"
+
+
+@row("`usage.start` of a Python run", native="`fork`", gvisor="`standby`", wasm="`exec`")
 def start(server):
     return f"`{server.run('pass')['usage']['start']}`"
 
 
-@row("Python runs may share a hash seed", native="Yes", gvisor="Yes")
+@row("Python runs may share a hash seed", native="Yes", gvisor="Yes", wasm="Yes")
 def hash_seed(server):
     code = "def main(): return hash('word')"
     first, second = (server.call(code, network="off") for _ in range(2))
@@ -84,6 +115,7 @@ def hash_seed(server):
     "`disk_mb` covers /workspace and /tmp",
     native="Together",
     gvisor="Each, within `memory_mb`",
+    wasm="Together",
 )
 def disk(server):
     code = """
@@ -102,6 +134,7 @@ def disk(server):
     needs="programs",
     native="`process_limit`",
     gvisor="`BlockingIOError`",
+    wasm="-",
 )
 def process_limit(server):
     code = "import subprocess; [subprocess.Popen(['sleep', '60']) for _ in range(8)]"
@@ -113,6 +146,7 @@ def process_limit(server):
     needs="network",
     native="Lists them",
     gvisor="Empty",
+    wasm="Lists them",
 )
 def refused_hosts(server):
     reply = run(server, "import socket; socket.getaddrinfo('api.test', 80)", network="off")
@@ -122,9 +156,9 @@ def refused_hosts(server):
 
 @row(
     "The ports of a run whose network is off",
-    needs="programs",
     native="Can be reached",
     gvisor="Cannot be reached",
+    wasm="Cannot be reached",
 )
 def ports_of_a_run(server):
     code = """
@@ -139,13 +173,13 @@ def ports_of_a_run(server):
             return {200: "Can be reached", 502: "Cannot be reached"}[response.status]
 
 
-@row("`kill -9 1` in a run", needs="programs", native="Ignored", gvisor="Ends the run")
+@row("`kill -9 1` in a run", needs="programs", native="Ignored", gvisor="Ends the run", wasm="-")
 def killing_init(server):
     reply = server.run("kill -9 1; sleep 0.2; echo alive", "bash")
     return "Ignored" if reply["stdout"] == "alive\n" else "Ends the run"
 
 
-@row("A context starts by", needs="sandboxes", native="`fork`", gvisor="`exec`")
+@row("A context starts by", needs="sandboxes", native="`fork`", gvisor="`exec`", wasm="-")
 def context_start(server):
     with Notebook(server) as notebook:
         return f"`{notebook.context().ok('1')['usage']['start']}`"
@@ -156,6 +190,7 @@ def context_start(server):
     needs="sandboxes",
     native="The largest process",
     gvisor="Every process; files stay",
+    wasm="-",
 )
 def out_of_memory(server):
     with Sandbox(server, limits={"memory_mb": 32}) as sandbox:
@@ -171,7 +206,7 @@ def out_of_memory(server):
     "Special files and attributes that outlast a restart",
     needs="sandboxes",
     native="FIFOs, sockets, xattrs",
-    gvisor="None",
+    gvisor="None", wasm="-",
 )
 def special_files(server):
     make = """

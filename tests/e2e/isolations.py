@@ -4,7 +4,7 @@ import shutil
 
 from harness import REPOSITORY, Server
 
-ISOLATIONS = ["native", "gvisor"]
+ISOLATIONS = ["native", "gvisor", "wasm"]
 SETUP_DIR = REPOSITORY / ".tools/setup"
 
 

@@ -11,7 +11,7 @@ from conftest import serving
 from harness import artifacts, files, wait_until
 from images import Image, shell_layer
 from indexes import Index
-from isolations import ISOLATIONS, SETUP_DIR, Under
+from isolations import ISOLATIONS, Under
 from model_calls import answer, model_events, serve_model
 from notebooks import Notebook
 from operators import KINDS, Operator
@@ -19,6 +19,7 @@ from sandboxes import Sandbox, ok
 from targets import Target
 from test_network import reach
 from test_ports import Port
+from wasm import set_up_wasm
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +46,7 @@ def shared(target):
         with serving(
             account=operator,
             env={"HOST_CANARY": "secret"},
-            setup_dir=SETUP_DIR,
+            setup_dir=set_up_wasm(),
             pool_size=1,
             **settings,
         ) as started:

@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 
-from harness import BINARY, REPOSITORY
+from harness import BINARY
+from isolations import SETUP_DIR
 
-SETUP_DIR = REPOSITORY / ".tools/setup"
 # The limit is that of a new user namespace, so the machine's own stays as it is.
 WITHOUT_NAMESPACES = [
     *("unshare", "--map-root-user", "sh", "-ec"),
