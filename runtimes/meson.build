@@ -48,4 +48,6 @@ runtime_files = files(
   'python/hutch_show.py',
   'python/hutch_wasm.py',
   'python/hutch_wasm_lacks.py',
+  'python/hutch_wasm_ssl.py',
+  'python/hutch_wasm_x509.py',
 )

@@ -484,10 +484,11 @@ helper_programs = [
     'isolation/wasm/host/serve.c',
     'isolation/wasm/host/sockets.c',
     'isolation/wasm/host/system.c',
+    'isolation/wasm/host/tls.c',
     'isolation/wasm/host/tree.c',
     'isolation/wasm/host/waiting.c',
     'isolation/wasm/host/wasmtime.c',
-    dependencies: dl,
+    dependencies: [dl, dependency('libssl').partial_dependency(compile_args: true, includes: true)],
     kwargs: confined + {'link_with': confined_base},
   ),
   files(

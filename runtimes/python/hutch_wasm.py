@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-STARTUP_MODULES = frozenset(sys.modules)
+STARTUP_MODULES = frozenset([*sys.modules, "_ssl"])
 
 import atexit
 import gc
@@ -20,6 +20,7 @@ from types import ModuleType
 
 import hutch_imports
 import hutch_program
+import hutch_wasm_ssl
 from hutch_channel import Channel
 from hutch_ending import flush_is_enough
 from hutch_wasm_lacks import ExplainingChannel
@@ -55,6 +56,7 @@ WARM_UP_ROUNDS = 20
 def prepare(start: bytes) -> int:
     vars(sys)["_hutch_start"] = start.decode()  # for `hutch doctor`
     _supply_descriptor_calls()
+    sys.modules["_ssl"] = hutch_wasm_ssl
     for name in PRELOADS.split():
         __import__(name)
     _look_up_names_without_threads(sys.modules["asyncio"].BaseEventLoop)

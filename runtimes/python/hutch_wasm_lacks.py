@@ -19,12 +19,9 @@ LACKS = {
         NO_CALL.format("fork|system|exec|spawn|posix_spawn|popen|wait|kill"),
     ],
     "start threads": ["can't start new thread"],
-    "use TLS (ssl, https)": [
-        MISSING.format("_ssl"),
-        "unknown url type: https",
-        "has no attribute 'HTTPSConnection'",
-        "SSL (?:module )?is not (?:available|supported)",
-    ],
+    "serve TLS": ["wasm has no TLS server"],
+    "read an encrypted key": ["wasm reads no encrypted TLS key"],
+    "use TLS on a host without OpenSSL 3": ["Not supported: '/dev/tls'"],
     "use UDP, IPv6 or Unix sockets": [
         "(?:Protocol|Address family) not supported",
         "module 'socket' has no attribute 'AF_UNIX'",

@@ -20,7 +20,8 @@
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_PROGRAMS "/.hutch"
 #define GUEST_COMMANDS GUEST_PROGRAMS "/bin"
-#define GUEST_STAND_INS GUEST_PROGRAMS "/stand-ins"  /* for host programs that cannot work inside  \
+#define GUEST_STAND_INS                                                                            \
+    GUEST_PROGRAMS "/stand-ins"                      /* for host programs that cannot work inside  \
                                                       */
 #define GUEST_SPARE_COMMANDS GUEST_PROGRAMS "/spare" /* last on PATH, so they hide nothing */
 #define GUEST_CA_BUNDLE GUEST_PROGRAMS "/ca-bundle.crt"

@@ -177,7 +177,7 @@ struct isolation_class {
     struct socket_order *(*sandbox_open_socket)(struct sandbox *sandbox, struct socket_spec spec,
                                                 socket_opened *done, void *context);
     void (*sandbox_cancel_socket)(struct socket_order *order);
-    /* Instead of those two, where a sandbox has no network stack: lends its line (see line.h). */
+    /* Only where a sandbox has no network stack. Lends the gateway its line (see line.h). */
     int (*sandbox_line)(struct sandbox *sandbox);
     /*
      * Forks a template into a sandbox that is already running. The fork goes to that door (see

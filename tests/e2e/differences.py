@@ -206,7 +206,8 @@ def out_of_memory(server):
     "Special files and attributes that outlast a restart",
     needs="sandboxes",
     native="FIFOs, sockets, xattrs",
-    gvisor="None", wasm="-",
+    gvisor="None",
+    wasm="-",
 )
 def special_files(server):
     make = """

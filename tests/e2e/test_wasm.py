@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import re
 import shutil
 import socket
@@ -12,6 +13,7 @@ import textwrap
 import pytest
 
 from conftest import serving
+from differences import SERVE_TLS
 from harness import BINARY, REPOSITORY, Account, artifacts, files, wait_until
 from host import Process, wait_for_death
 from indexes import Index
@@ -58,6 +60,16 @@ def target():
 
 
 @pytest.fixture(scope="module")
+def site():
+    """Its certificate is for localhost and 127.0.0.1."""
+    with Index(https=True) as started:
+        started.path = started.wheel(
+            "large", files={"data": random.Random(0).randbytes(1 << 19).hex()}
+        )
+        yield started
+
+
+@pytest.fixture(scope="module")
 def user():
     """An ordinary user who has set wasm up, and installed packages while native still worked."""
     account = Account(ordinary=True)
@@ -73,14 +85,17 @@ def user():
 
 
 @pytest.fixture(scope="module", params=["wrapped", "bare"])
-def either(request, user, target):
+def either(request, user, target, site):
     """In native sandboxes, and on a host that forbids them."""
     with serving(
         account=user,
         env={**user.variables, "HOST_CANARY": "secret"},
         wrapper=WITHOUT_NAMESPACES if request.param == "bare" else (),
         isolation="wasm",
-        network=f"api.test:{target.port},127.0.0.1:{target.port}",
+        network=",".join(
+            f"{host}:{each.port}" for host in ("api.test", "127.0.0.1") for each in (target, site)
+        ),
+        network_ca_file=site.ca_file,
         network_hosts="api.test=127.0.0.1",
         pool_size=1,
         warm=False,
@@ -151,7 +166,7 @@ def test_no_file_of_the_hosts_is_there(either, user):
             ways = [path, "link", "/.hutch/../.." + path, "/.packages/host/1/../../../../.." + path]
             return os.listdir("/"), any(map(os.path.exists, ways)), os.access("/.hutch", os.W_OK)
     """
-    top = [".hutch", ".packages", "dev", "tmp", "usr", "workspace"]
+    top = [".hutch", ".packages", "dev", "etc", "tmp", "usr", "workspace"]
     assert either.call(code, arguments={"path": str(canary)}) == [top, False, False]
 
 
@@ -239,6 +254,69 @@ def test_asyncio_serves_and_connects(either, target):
     assert either.call(code.replace("PORT", str(target.port))) is True
 
 
+def test_https_with_the_usual_clients(either, site):
+    code = """
+        import asyncio, hashlib, requests, urllib.request
+        async def main(port, path):
+            url = f"https://localhost:{port}{path}"
+            reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=True)
+            writer.write(f"GET {path} HTTP/1.0\\r\\n\\r\\n".encode())
+            bodies = [(await reader.read()).partition(b"\\r\\n\\r\\n")[2]]
+            bodies += urllib.request.urlopen(url).read(), requests.get(url, timeout=50).content
+            return [hashlib.sha256(body).hexdigest() for body in bodies]
+    """
+    digests = either.call(code, arguments={"port": site.port, "path": site.path})
+    assert digests == [site.sha256(site.path)] * 3
+
+
+@only("wrapped")
+def test_certificates_are_judged_as_natively(either, site, target):
+    code = """
+        import socket, ssl
+        def shake(context, port, name):
+            try:
+                with context.wrap_socket(socket.create_connection(("127.0.0.1", port)),
+                                         server_hostname=name) as connection:
+                    return connection.getpeercert(), connection.version(), connection.cipher()
+            except ssl.SSLError as error:
+                return type(error).__name__, getattr(error, "verify_code", None)
+        def main(port, plain):
+            usual, older = ssl.create_default_context(), ssl.create_default_context()
+            older.maximum_version = ssl.TLSVersion.TLSv1_2
+            return [
+                *(shake(usual, port, name) for name in ("localhost", "127.0.0.1")),
+                shake(older, port, "localhost"),
+                shake(ssl._create_unverified_context(), port, "api.test"),
+                *(shake(usual, port, name) for name in ("api.test", "127.0.0.2")),
+                shake(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), port, "localhost"),
+                shake(usual, plain, "localhost"),
+            ]
+    """
+    arguments = {"port": site.port, "plain": target.port}
+    outcomes = either.call(code, arguments=arguments)
+    assert outcomes == either.call(code, arguments=arguments, isolation="native")
+    assert [each[0] for each in outcomes[4:]] == ["SSLCertVerificationError"] * 3 + ["SSLError"]
+
+
+@only("wrapped")
+def test_the_tls_device_survives_nonsense(either):
+    code = """
+        import os, random
+        def main():
+            chance, answered = random.Random(1), 0
+            for _ in range(100):
+                device = os.open("/dev/tls", os.O_RDWR)
+                for _ in range(20):
+                    order = chance.choice(b"TKSNEAC<>HRWGDP?")
+                    size = chance.choice([0, 4, 24, 999])
+                    os.write(device, bytes([order]) + chance.randbytes(size))
+                    answered += bool(os.read(device, 1))
+                os.close(device)
+            return answered
+    """
+    assert either.call(code) == 2000
+
+
 @only("wrapped")
 def test_a_guests_listener_is_not_on_the_host(either):
     with socket.socket() as reserved:
@@ -266,8 +344,7 @@ def test_files_behave_as_linuxs_do(either, seed):
         ("import os; os.system('ls')", "start processes"),
         ("import multiprocessing; multiprocessing.Pool(1)", "start processes"),
         ("import threading; threading.Thread().start()", "start threads"),
-        ("import ssl", "use TLS (ssl, https)"),
-        ("import urllib.request as u; u.urlopen('https://api.test')", "use TLS (ssl, https)"),
+        (SERVE_TLS, "serve TLS"),
         ("import socket; socket.socket(type=socket.SOCK_DGRAM)", "use UDP, IPv6 or Unix sockets"),
         ("import signal; signal.alarm(1)", "use signals or timers"),
         ("import ctypes", "call C libraries (ctypes)"),

@@ -12,7 +12,8 @@ static const struct {
     {.subject = "wasm files",
      .finding = "the guest has its own, and none of the host's",
      .code = "import os\nopen('a', 'w').close()\n"
-             "print(os.access('/usr', os.W_OK), os.path.exists('/etc'), os.path.exists('/proc'))",
+             "print(os.access('/usr', os.W_OK), os.path.exists('/etc/passwd'), "
+             "os.path.exists('/proc'))",
      .expected = "False False False"},
     {.subject = "wasm memory",
      .finding = "is limited",

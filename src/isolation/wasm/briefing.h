@@ -12,9 +12,15 @@
 
 #define BRIEFING_MAX_PATH 1024
 
-/* The descriptors that come with it. Only the first goes to a native sandbox, which has the rest.
+/* The descriptors that come with it. A native sandbox gets the first two, and has the rest.
  */
-enum { BRIEFING_LINE, BRIEFING_INSTALLATION, BRIEFING_PROGRAMS, BRIEFING_PACKAGES };
+enum {
+    BRIEFING_LINE,
+    BRIEFING_CA_BUNDLE,
+    BRIEFING_INSTALLATION,
+    BRIEFING_PROGRAMS,
+    BRIEFING_PACKAGES
+};
 
 struct briefing {
     struct sandbox_shape shape;

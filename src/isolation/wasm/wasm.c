@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -26,6 +27,7 @@ struct wasm {
     int installation;
     int programs;
     int store;
+    int ca_bundle;
     struct bare_processes bare;
 };
 
@@ -39,13 +41,22 @@ struct wasm_realm {
 };
 
 struct wasm_sandbox {
-    struct sandbox *wrapper; /* or else the rest */
+    struct event_base *loop;
+    struct sandbox *wrapper; /* or else a process, which is measured from here */
     struct bare_process *process;
     struct sandbox_shape shape;
     struct event *measurement;
     sandbox_measured *measured;
     void *context;
     int line;
+    LIST_HEAD(, socket_order) socket_orders;
+};
+
+struct socket_order {
+    LIST_ENTRY(socket_order) entry;
+    struct event *refusal;
+    socket_opened *done;
+    void *context;
 };
 
 static void wasm_close(struct isolation *isolation)
@@ -55,6 +66,7 @@ static void wasm_close(struct isolation *isolation)
     fd_drop(&wasm->installation);
     fd_drop(&wasm->programs);
     fd_drop(&wasm->store);
+    fd_drop(&wasm->ca_bundle);
     free(wasm);
 }
 
@@ -63,6 +75,24 @@ static int open_folder(const char *path)
     AUTO(fd_drop) int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     /* Clear of the number that a child's stream takes. */
     return folder < 0 ? -1 : fcntl(folder, F_DUPFD_CLOEXEC, INIT_SERVER_FD + 1);
+}
+
+/* Returns a file in memory that nobody can change. */
+static int join_ca_files(struct span paths, struct error *err)
+{
+    AUTO(buffer_drop) struct buffer bundle = {0};
+    for (struct span path; span_split(&paths, '\0', &path);) {
+        AUTO(buffer_drop) struct buffer part = {0};
+        if (file_read(AT_FDCWD, path.data, 16 * MIB, &part, err) < 0)
+            return error_result(err);
+        buffer_add_span(&bundle, span_without_bom(buffer_span(&part)));
+        buffer_add_text(&bundle, "\n");
+    }
+    AUTO(fd_drop) int file = memfd_create("ca-bundle", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0 || fd_write_all(file, bundle.data, bundle.size) < 0 ||
+        fcntl(file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) < 0)
+        return error_errno(err, "gather the CA certificates");
+    return fd_take(&file);
 }
 
 static int wasm_open(struct event_base *loop, const struct isolation_config *config,
@@ -74,6 +104,9 @@ static int wasm_open(struct event_base *loop, const struct isolation_config *con
         return error_set(err, ENOENT, "it is not set up; run `hutch setup wasm`");
     if (strlen(path) >= BRIEFING_MAX_PATH)
         return error_set(err, ENAMETOOLONG, "the path of setup_dir is too long");
+    int ca_bundle = join_ca_files(config->ca_files, err);
+    if (ca_bundle < 0)
+        return ca_bundle;
     AUTO(string_drop) char *store = string_format("%s/" STORE_FOLDER, config->data_dir ?: "");
     struct wasm *wasm = NEW(struct wasm);
     *wasm = (struct wasm){.native = config->native,
@@ -81,6 +114,7 @@ static int wasm_open(struct event_base *loop, const struct isolation_config *con
                           .installation = fd_take(&installation),
                           .programs = open_folder(config->programs),
                           .store = config->data_dir ? open_folder(store) : -1,
+                          .ca_bundle = ca_bundle,
                           .bare.loop = loop};
     memcpy(wasm->path, path, strlen(path));
     *out = (struct isolation *)wasm;
@@ -157,11 +191,43 @@ static int realm_open(struct isolation *isolation, const struct realm_spec *spec
     return 0;
 }
 
+static void cancel_socket(struct socket_order *order)
+{
+    LIST_REMOVE(order, entry);
+    event_free(order->refusal);
+    free(order);
+}
+
+static void on_refusal(UNUSED evutil_socket_t fd, UNUSED short what, void *order)
+{
+    struct socket_order refused = *(struct socket_order *)order;
+    cancel_socket(order);
+    refused.done(refused.context, -ECONNREFUSED);
+}
+
+/* A guest's ports exist only within its own process, so there is no way in. */
+static struct socket_order *refuse_socket(struct sandbox *asked, UNUSED struct socket_spec spec,
+                                          socket_opened *done, void *context)
+{
+    struct wasm_sandbox *sandbox = (struct wasm_sandbox *)asked;
+    struct socket_order *order = NEW(struct socket_order);
+    *order = (struct socket_order){
+        .refusal = evtimer_new(sandbox->loop, on_refusal, order), .done = done, .context = context};
+    LIST_INSERT_HEAD(&sandbox->socket_orders, order, entry);
+    timer_arm(order->refusal, 0);
+    return order;
+}
+
 static void sandbox_release(struct sandbox *released)
 {
     struct wasm_sandbox *sandbox = (struct wasm_sandbox *)released;
     if (sandbox->wrapper)
         native_isolation.sandbox_release(sandbox->wrapper);
+    for (struct socket_order *next, *order = LIST_FIRST(&sandbox->socket_orders); order;
+         order = next) {
+        next = LIST_NEXT(order, entry);
+        cancel_socket(order);
+    }
     if (sandbox->process)
         bare_release(sandbox->process);
     if (sandbox->measurement)
@@ -206,10 +272,11 @@ static int brief(const struct wasm_realm *realm, struct wasm_sandbox *sandbox, b
     briefing.user = native_isolation.unprivileged_id();
     memcpy(briefing.installation, wasm->path, sizeof wasm->path);
     memcpy(briefing.python, realm->python, sizeof realm->python);
-    struct packet_fds fds = {.fd = {theirs, wasm->installation, wasm->programs, realm->packages},
-                             .count = !realm->is_bare       ? BRIEFING_INSTALLATION
-                                      : realm->packages < 0 ? BRIEFING_PACKAGES
-                                                            : BRIEFING_PACKAGES + 1};
+    struct packet_fds fds = {
+        .fd = {theirs, wasm->ca_bundle, wasm->installation, wasm->programs, realm->packages},
+        .count = !realm->is_bare       ? BRIEFING_INSTALLATION
+                 : realm->packages < 0 ? BRIEFING_PACKAGES
+                                       : BRIEFING_PACKAGES + 1};
     /* A sandbox that has failed already has left its reason on the stream. */
     if (packet_offer(stream, &briefing, sizeof briefing, &fds) < 0 && errno != EPIPE)
         return error_errno(err, "brief " WASM_PROGRAM);
@@ -221,7 +288,8 @@ static int sandbox_create(struct realm *opened, const struct sandbox_spec *spec,
 {
     const struct wasm_realm *realm = (struct wasm_realm *)opened;
     struct wasm_sandbox *sandbox = NEW(struct wasm_sandbox);
-    *sandbox = (struct wasm_sandbox){.shape = spec->shape, .line = -1};
+    *sandbox =
+        (struct wasm_sandbox){.loop = realm->wasm->bare.loop, .shape = spec->shape, .line = -1};
     AUTO(fd_drop) int ours = -1;
     if (start(realm, sandbox, &ours, err) < 0 ||
         brief(realm, sandbox, spec->rehearse, ours, err) < 0) {
@@ -260,6 +328,8 @@ const struct isolation_class wasm_isolation = {
     .realm_close = realm_close,
     .sandbox_create = sandbox_create,
     .sandbox_measure = sandbox_measure,
+    .sandbox_open_socket = refuse_socket,
+    .sandbox_cancel_socket = cancel_socket,
     .sandbox_line = sandbox_line,
     .sandbox_release = sandbox_release,
 };

@@ -9,6 +9,7 @@
 #include "isolation/wasm/host/abi.h"
 #include "isolation/wasm/host/host.h"
 #include "isolation/wasm/host/sockets.h"
+#include "isolation/wasm/host/tls.h"
 
 #define CHANGEABLE_FLAGS (ABI_O_APPEND | ABI_O_NONBLOCK)
 
@@ -44,6 +45,16 @@ int descriptor_add(struct host *host, struct description model)
     if (fd >= 0)
         place(host, fd, model);
     return fd;
+}
+
+int descriptor_add_tls(struct host *host)
+{
+    static const struct buffer nothing_yet = {0};
+    if (descriptors_are_full(host))
+        return -EMFILE;
+    struct description model = {DESCRIBES_TLS, ABI_O_READ | ABI_O_WRITE, .source = &nothing_yet,
+                                .tls = tls_new()};
+    return model.tls ? descriptor_add(host, model) : -ENOTSUP;
 }
 
 int descriptor_duplicate(struct host *host, int32_t fd)
@@ -82,6 +93,8 @@ int descriptor_close(struct host *host, int32_t fd)
         tree_release(&host->tree, description->node);
     if (description->socket)
         socket_free(host, description->socket);
+    if (description->tls)
+        tls_free(description->tls);
     free(description->last_listed);
     free(description);
     return 0;
@@ -158,6 +171,10 @@ static int64_t write_at(struct host *host, const union wt_slot *arguments, uint6
         return -ESPIPE;
     if (to->socket)
         return socket_send(to, bytes, 0);
+    if (to->tls) {
+        to->source = tls_obey(to->tls, bytes);
+        to->offset = 0;
+    }
     if (to->kind == DESCRIBES_CHANNEL)
         return write_channel(host, bytes);
     if (to->kind == DESCRIBES_OUTPUT && size > 0)

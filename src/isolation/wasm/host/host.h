@@ -16,7 +16,8 @@ enum description_kind {
     DESCRIBES_INPUT,
     DESCRIBES_OUTPUT,
     DESCRIBES_CHANNEL,
-    DESCRIBES_SOCKET
+    DESCRIBES_SOCKET,
+    DESCRIBES_TLS
 };
 
 /* What a descriptor and its duplicates refer to. */
@@ -27,9 +28,10 @@ struct description {
     uint64_t offset;
     struct node *node;
     char *last_listed;           /* of a folder */
-    const struct buffer *source; /* of the input or the channel */
+    const struct buffer *source; /* what the input, the channel or TLS has to say */
     enum frame_type frame_type;  /* of an output */
     struct socket *socket;
+    struct tls *tls;
 };
 
 struct host {
@@ -61,6 +63,7 @@ extern const struct host_call descriptor_calls[], path_calls[], socket_calls[], 
 void descriptors_open_standard(struct host *host, uint32_t open_files);
 bool descriptors_are_full(const struct host *host);
 int descriptor_add(struct host *host, struct description model);
+int descriptor_add_tls(struct host *host);
 int descriptor_duplicate(struct host *host, int32_t fd);
 int descriptor_close(struct host *host, int32_t fd);
 /* NULL if it is not open. */

@@ -4,6 +4,8 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
 #include "isolation/wasm/host/sources.h"
@@ -59,6 +61,28 @@ void layout_plant(struct host *host, const struct shown_folders *folders)
     plant_packages(host, folders);
     host->folder = plant(host, root, &GUEST_WORKSPACE[1], NODE_FOLDER, true);
     host->folder->holds++;
+}
+
+void layout_plant_ca_bundle(struct host *host, int file)
+{
+    struct stat status;
+    char *bytes = fstat(file, &status) < 0
+                      ? MAP_FAILED
+                      : mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (bytes == MAP_FAILED)
+        return;
+    struct node bundle = {.kind = NODE_FILE, .data = bytes, .size = (size_t)status.st_size};
+    struct node *folder = host->tree.root;
+    struct span names = span_of("etc/ssl/certs");
+    for (struct span name; span_split(&names, '/', &name);) {
+        AUTO(string_drop) char *text = span_copy(name);
+        folder = plant(host, folder, text, NODE_FOLDER, false);
+    }
+    (void)tree_plant(&host->tree, folder, "ca-certificates.crt", bundle);
+    /* A native sandbox has this one already. */
+    struct place place;
+    if (tree_walk(&host->tree, folder, GUEST_CA_BUNDLE, true, &place) == 0 && !place.node)
+        (void)tree_plant(&host->tree, place.folder, place.name, bundle);
 }
 
 static int make(struct host *host, const char *path, enum node_kind kind, struct node **out)

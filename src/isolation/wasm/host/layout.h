@@ -17,6 +17,8 @@ struct shown_folders {
 void layout_find_host_packages(struct shown_folders *folders, const char *python);
 /* Everything but /usr. Takes over the descriptors. */
 void layout_plant(struct host *host, const struct shown_folders *folders);
+/* Shows the content of that open file where TLS clients look for their CAs. */
+void layout_plant_ca_bundle(struct host *host, int file);
 
 struct inputs {
     struct node *open_file;

@@ -67,7 +67,10 @@ static int check_opening(const struct node *node, uint32_t flags)
 
 HOST_CALL(call_openat)
 {
-    int alias = descriptor_named(machine_text(&host->machine, arguments[1].address));
+    const char *path = machine_text(&host->machine, arguments[1].address);
+    if (strcmp(path, "/dev/tls") == 0)
+        return descriptor_add_tls(host);
+    int alias = descriptor_named(path);
     if (alias >= 0)
         return descriptor_duplicate(host, alias);
     uint32_t flags = arguments[2].address;

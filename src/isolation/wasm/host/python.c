@@ -12,9 +12,10 @@
 
 /* A snapshot is the machine's memory. Its first word, which nothing uses, is host->runtime. */
 
-static const char runtime_files[] = "hutch_channel.py hutch_ending.py hutch_imports.py "
-                                    "hutch_program.py hutch_rehearsal.py hutch_result.py "
-                                    "hutch_wasm.py hutch_wasm_lacks.py";
+static const char runtime_files[] =
+    "hutch_channel.py hutch_ending.py hutch_imports.py "
+    "hutch_program.py hutch_rehearsal.py hutch_result.py "
+    "hutch_wasm.py hutch_wasm_lacks.py hutch_wasm_ssl.py hutch_wasm_x509.py";
 
 static void crash(struct host *host, const char *why)
 {

@@ -21,6 +21,7 @@
 #include "isolation/wasm/host/roles.h"
 #include "isolation/wasm/host/sockets.h"
 #include "isolation/wasm/host/sources.h"
+#include "isolation/wasm/host/tls.h"
 
 /* What the runtime's `run` adds to the exit code. hutch_wasm.py repeats them. */
 enum { NEEDS_FINALISING = 1 << 8, RAN_OUT_OF_MEMORY = 1 << 9 };
@@ -113,7 +114,7 @@ static int take_briefing(struct briefing *briefing, struct packet_fds *fds,
 {
     (void)fd_close_range(INIT_SERVER_FD + 1, ~0U);
     if (packet_receive(INIT_SERVER_FD, briefing, sizeof *briefing, fds) != sizeof *briefing ||
-        fds->count == 0)
+        fds->count < BRIEFING_INSTALLATION)
         return error_set(err, EPROTO, "no briefing came");
     bool is_bare = fds->count > BRIEFING_INSTALLATION;
     if (!is_bare) {
@@ -152,6 +153,9 @@ static int get_ready(struct host *host, struct error *err)
         archive_plant(&host->tree, host->tree.root, "usr", WASM_ARCHIVE, err) < 0)
         return error_result(err);
     layout_plant(host, &shown);
+    layout_plant_ca_bundle(host, fds.fd[BRIEFING_CA_BUNDLE]);
+    fd_drop(&fds.fd[BRIEFING_CA_BUNDLE]);
+    tls_load();
     AUTO(string_drop) char *snapshot = python_snapshot_name(host);
     int restored = python_restore(host, snapshot, err);
     if ((restored < 0 && restored != -ENOENT) ||
