@@ -268,6 +268,7 @@ def test_broken_line_stops_a_batch_before_it_starts(agent, line, message):
     assert (done.returncode, done.stdout) == (2, "") and f"-:2: {message}" in done.stderr
 
 
+@pytest.mark.slow
 def test_with_no_server_it_brings_its_own(each_account, model):
     model.script("answer")
     each_account.write("toy.yaml", TOY)
@@ -286,6 +287,7 @@ def test_with_no_server_it_brings_its_own(each_account, model):
     assert has_no_server(each_account)
 
 
+@pytest.mark.slow
 def test_own_server_ends_with_a_command_that_is_killed(account):
     account.write("toy.yaml", MUTE_TOY)
     words = ["run", "toy.yaml", "--task", "echo ready; sleep 600", "--install-network", "off"]

@@ -479,7 +479,8 @@ def test_controller_that_vanishes_ends_the_run_and_resume_tries_again(server):
     assert ok(server.post("/v1/agent-runs", request_for("true", **fields))) == again
 
 
-def test_runs_outlast_the_server(start_server, each_account):
+@pytest.mark.slow
+def test_runs_outlast_the_server(each_account, start_server):
     options = {"account": each_account, "warm": False, "pool_size": 1, "agents_concurrency": 1}
     first = start_server(**options)
     done = finish(first, "echo a > made", recipe=MUTE_TOY)

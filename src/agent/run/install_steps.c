@@ -184,7 +184,7 @@ static int begin_sandbox(struct runner *runner, struct error *err)
 void install_write_prelude(const struct runner *runner, struct buffer *out)
 {
     static const char *const values[VALUE_COUNT] = {[VALUE_AGENT_DIR] = AGENT_FOLDER,
-                                                    [VALUE_BIN_DIR] = AGENT_FOLDER "/bin",
+                                                    [VALUE_BIN_DIR] = AGENT_BIN,
                                                     [VALUE_SOURCE_DIR] = AGENT_SOURCE};
     AUTO(run_request_drop) struct run_request settings = {0};
     installer_write_configuration(jobs_installer(engine_jobs(runner->agents->engine)), SETTINGS,

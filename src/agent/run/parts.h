@@ -10,6 +10,7 @@
 /* In a sandbox. The scripts in runtimes/bash know these too. */
 #define AGENT_FOLDER "/.agent"
 #define AGENT_BASH AGENT_FOLDER "/runtime/bin/bash"
+#define AGENT_BIN AGENT_FOLDER "/bin"
 #define AGENT_SOURCE AGENT_FOLDER "/source"
 #define AGENT_WORK AGENT_FOLDER "/work"
 #define AGENT_SESSION "agent"

@@ -54,7 +54,8 @@ static char *name_after(const char *path)
         string_format("%.*s", (int)(base.size < MAX_NAME ? base.size : MAX_NAME), base.data);
     for (char *at = name; *at; at++) {
         *at = (char)tolower((unsigned char)*at);
-        *at = strchr(AGENT_NAME_ALPHABET, *at) ? *at : '-';
+        if (!strchr(AGENT_NAME_ALPHABET, *at))
+            *at = '-';
     }
     return name;
 }
