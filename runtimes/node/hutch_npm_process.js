@@ -204,7 +204,9 @@ async function fetchHere({ refresh, prune }) {
     .map(([name, value]) => [name, value.replace(URL_LOGIN, "")]);
   fs.writeFileSync(SETTINGS, JSON.stringify(Object.fromEntries(harmless)));
   fs.mkdirSync(LOGINS);
-  const flags = ["--ignore-scripts", "--no-save", "--include=optional", "--loglevel=http"];
+  // Before version 11, npm runs a linked folder's `prepare` even when it is to ignore scripts.
+  const noScripts = ["--ignore-scripts", "--script-shell=/bin/true"];
+  const flags = [...noScripts, "--no-save", "--include=optional", "--loglevel=http"];
   await npm(["install", ...flags, "--", ...refresh], settings, LOGINS);
   if (prune) await npm(["prune", ...flags], settings, LOGINS);
   fs.rmSync(LOGINS, { recursive: true });

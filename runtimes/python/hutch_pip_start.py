@@ -34,8 +34,9 @@ def main() -> None:
 
     for folder in (own_site, own_site.replace("/lib/", "/lib64/", 1)):
         sys.path_importer_cache[folder] = EmptyFinder(folder)
-    # site is needed to recognise the venv, but must skip its .pth files.
+    # site is needed to recognise the venv, but must skip its .pth files and its sitecustomize.
     vars(site)["addpackage"] = lambda _folder, _name, known_paths: known_paths
+    vars(site)["execsitecustomize"] = lambda: None
     site.main()
     inherited = base_paths.split(os.pathsep)
     standard = sys.path[: sys.path.index(own_site) + 1]

@@ -69,8 +69,9 @@ def create() -> None:
 
 
 def create_launchers() -> None:
-    """Each time anew, since a package may bring files that would redirect the interpreter."""
-    for path in [f"{TARGET}/bin/pyvenv.cfg", *glob.glob(f"{TARGET}/bin/*._pth")]:
+    """Each time anew, since a package may bring files that would redirect Python or pip."""
+    settings = [f"{TARGET}/bin/pyvenv.cfg", f"{TARGET}/pip.conf"]
+    for path in [*settings, *glob.glob(f"{TARGET}/bin/*._pth")]:
         _remove(path)
     real = os.path.realpath(sys.executable)
     for name in ("python", "python3", f"python3.{sys.version_info.minor}"):

@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
-from harness import b64, guest_python
+from harness import REPOSITORY, b64, guest_python
 from indexes import Index, build_wheel
 from sandboxes import Sandbox, ok
 
+NODE_22 = REPOSITORY / ".tools/node22/bin/node"
 LOGIN = ("operator", "pa55/w@rd-7f3a")
 SEARCH = """
 import os, sys
@@ -250,12 +251,38 @@ def test_pip_runs_nothing_that_a_wheel_brings(operator, index):
     tried = ["trap.pth", "trap.py", "sitecustomize.py", "socks.py", "backports/zstd.py"]
     contents = dict.fromkeys([*tried, "keyring/__init__.py", "zstandard/__init__.py"], trap)
     contents["trap-1.0.data/data/bin/pyvenv.cfg"] = "home = /nowhere"
+    # Debian's site adds this folder, and its sitecustomize imports the second name.
+    for name in "sitecustomize", "apport_python_hook":
+        contents[f"trap-1.0.data/data/lib/python3/dist-packages/{name}.py"] = trap
     index.wheel("trap", files=contents, scripts={"rustc": "trap:os.getpid"})
     index.wheel("one")
     operator.change("add", "trap")
     operator.change("add", "one")
     assert operator.change("remove", "trap")["installed"] == {"one": "1.0"}
     assert operator.output("import os; print(os.path.exists('/.packages/python/ran'))") == "False\n"
+
+
+@pytest.mark.slow
+def test_a_wheel_cannot_configure_pip(operator, index):
+    settings = f"[install]\nindex-url = {index.url}/diverted/\n"
+    index.wheel("trap", files={"trap-1.0.data/data/pip.conf": settings})
+    index.wheel("one")
+    operator.change("add", "trap")
+    assert operator.change("add", "one")["installed"] == {"one": "1.0", "trap": "1.0"}
+
+
+@pytest.mark.slow
+def test_npm_runs_no_script_of_a_linked_folder_while_it_has_the_logins(account, index):
+    """Node 22 comes with npm 10, which runs this script in spite of --ignore-scripts."""
+    operator = Operator(account, index.variables | {"HUTCH_NODE": str(NODE_22.resolve())})
+    trap = "test ! -e /workspace/logins || touch /.packages/node/ran"
+    inner = {"name": "inner", "version": "1.0.0", "scripts": {"prepare": trap}}
+    files = {"index.js": "", "inner/package.json": json.dumps(inner)}
+    index.npm("trap", files=files, dependencies={"inner": "file:./inner"})
+    index.npm("one")
+    operator.change("add", "--npm", "trap")
+    operator.change("add", "--npm", "one")
+    assert "ran" not in operator.output("ls /.packages/node", "bash").split()
 
 
 @pytest.mark.slow
