@@ -147,6 +147,13 @@ def test_host_folders_are_read_only_unless_asked_and_granted(lender, lent):
     assert ((lent / ".git/config").read_text(), os.listdir(lent / ".git/hooks")) == ("host\n", [])
 
 
+def test_a_move_onto_itself_through_another_mount_keeps_the_file(lender, lent):
+    mounts = [{"name": "work", "path": path, "writable": True} for path in ("/a", "/b")]
+    with Sandbox(lender, mounts=mounts) as sandbox:
+        ok(sandbox.post("/files/move", path="/a/file", to="/b/file"))
+    assert (lent / "file").read_text() == "host\n"
+
+
 def test_bad_mounts_are_refused(lender, lent):
     paths = ["/", "mnt", "/a/../proc", "/proc", "/dev/a", "/.hutch", 7]
     for mounts in [

@@ -77,6 +77,15 @@ int file_job_remove(struct file_job *job, struct error *err)
     return sync_parent(job->path, &batch, err);
 }
 
+/* Two mounts may show one folder. A copy would then replace its original, and be removed as that.
+ */
+static bool is_same_file(const struct stat *status, const char *path)
+{
+    struct stat other;
+    return lstat(path, &other) == 0 && other.st_dev == status->st_dev &&
+           other.st_ino == status->st_ino;
+}
+
 int file_job_move(struct file_job *job, struct error *err)
 {
     AUTO(sync_batch_drop) struct sync_batch batch = {0};
@@ -91,8 +100,9 @@ int file_job_move(struct file_job *job, struct error *err)
     if (rename(job->path, job->destination) < 0) {
         if (errno != EXDEV)
             return error_errno(err, "move %.200s to %.200s", job->path, job->destination);
-        if (tree_copy(job->path, job->destination, err) < 0 ||
-            tree_remove(job->path, true, err) < 0)
+        if (!is_same_file(&status, job->destination) &&
+            (tree_copy(job->path, job->destination, err) < 0 ||
+             tree_remove(job->path, true, err) < 0))
             return error_context(err, "move %.100s to %.100s", job->path, job->destination);
     }
     if (sync_parent(job->destination, &batch, err) < 0 || sync_parent(job->path, &batch, err) < 0)
