@@ -179,6 +179,7 @@ export function EnvironmentsPage({ words: [name = "default"] }: PageProps): VNod
             />
             {environment.name !== "default" && !action.busy && (
               <DangerButton
+                key={environment.name}
                 label="Delete"
                 act={() =>
                   change(

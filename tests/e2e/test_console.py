@@ -10,9 +10,9 @@ import sys
 import threading
 
 import pytest
-from agents import FIX, Run, make_project, upload
 from playwright.sync_api import expect
 
+from agents import FIX, Run, make_project, upload
 from browsers import Console, chromium
 from harness import KEY, Server, guest_node
 from indexes import Index
@@ -157,6 +157,17 @@ def test_typed_inputs_and_outputs_and_the_draft_after_a_reload(console):
         "{'text': '007', 'big': 12345678901234567890123, 'flag': True, 'items': [1, 'two']}"
     )
     expect(result.get_by_role("group", name="next")).to_contain_text("12345678901234567890124")
+
+
+def test_a_second_tab_does_not_undo_the_draft(console, server):
+    other = Console(console.page.context.new_page(), server).open()
+    expect(other.card("Code")).to_contain_text("def main")
+    write(console.open(), "print('newer')")
+    expect(other.card("Code")).to_contain_text("newer")
+    other.field("Language").select_option("bash")
+    console.page.reload()
+    console.field("Language").select_option("python")
+    expect(console.card("Code")).to_contain_text("newer")
 
 
 def test_an_error_points_at_its_line(console):
@@ -334,6 +345,13 @@ def test_an_agent_run_live_and_afterwards(console, server, model, tmp_path):
         console.photograph("agent-run")
         page.reload()
     assert b"+    return a + b" in console.download("changes.patch")
+
+
+def test_a_patch_that_is_cut_short_says_so(console, server, tmp_path):
+    project = upload(server, make_project(tmp_path / "project"))
+    started = Run.start(server, "seq 5000 > long", project_upload=project)
+    console.open().page.goto(f"{server.url}/console#/agents/runs/{started.id}")
+    expect(console.card("Patch")).to_contain_text("This is only the start")
 
 
 def test_a_package_is_added_with_progress(console, index):

@@ -116,18 +116,24 @@ const LINE_KINDS: [RegExp, string][] = [
   [/^-/, "removed"],
 ];
 
-const Patch = ({ patch }: { patch: string }): VNode => (
-  <pre class="log patch" tabIndex={0}>
-    {abridged(patch)
-      .split("\n", MAX_PATCH_LINES)
-      .map((line, index) => (
-        <span key={index} class={LINE_KINDS.find(([pattern]) => pattern.test(line))?.[1]}>
-          {line}
-          {"\n"}
-        </span>
-      ))}
-  </pre>
-);
+function Patch({ patch }: { patch: string }): VNode {
+  const lines = abridged(patch).split("\n", MAX_PATCH_LINES);
+  return (
+    <>
+      {lines.join("\n").trimEnd() !== patch.trimEnd() && (
+        <p class="notice">This is only the start of the patch. Download it to read all of it.</p>
+      )}
+      <pre class="log patch" tabIndex={0}>
+        {lines.map((line, index) => (
+          <span key={index} class={LINE_KINDS.find(([pattern]) => pattern.test(line))?.[1]}>
+            {line}
+            {"\n"}
+          </span>
+        ))}
+      </pre>
+    </>
+  );
+}
 
 export function AgentRunView({ id }: { id: string }): VNode {
   const path = url`/v1/agent-runs/${id}`;

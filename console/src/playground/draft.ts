@@ -43,6 +43,13 @@ export function loadDraft(): Draft {
   };
 }
 
+/** Tells of each draft that another tab saves. Returns what stops that. */
+export function followDraft(saved: (draft: Draft) => void): () => void {
+  const hear = ({ key }: StorageEvent): void => void (key === DRAFT_ITEM && saved(loadDraft()));
+  addEventListener("storage", hear);
+  return () => removeEventListener("storage", hear);
+}
+
 /** False if the browser has no room for it. */
 export function saveDraft(draft: Draft): boolean {
   try {

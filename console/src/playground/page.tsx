@@ -10,7 +10,15 @@ import { Editor } from "../ui/editor";
 import { type Piece, withPiece } from "../ui/output";
 import { PlaceChoice } from "../ui/place";
 import { CopyAs } from "./copy-as";
-import { type Draft, LANGUAGES, loadDraft, type Program, requestOf, saveDraft } from "./draft";
+import {
+  type Draft,
+  followDraft,
+  LANGUAGES,
+  loadDraft,
+  type Program,
+  requestOf,
+  saveDraft,
+} from "./draft";
 import { EXAMPLES } from "./examples";
 import { faultOf, type Outcome, OutcomeCard } from "./outcome";
 import { Variables } from "./variables";
@@ -52,13 +60,23 @@ export function PlaygroundPage({ status }: PageProps): VNode {
   const [outcome, setOutcome] = useState<Outcome>();
   const action = useAction();
   const running = useRef(new AbortController());
+  const isChangedHere = useRef(false);
   const { language } = draft;
   const program = draft.programs[language];
 
-  const change = (fields: Partial<Draft>): void => setDraft((old) => ({ ...old, ...fields }));
+  function revise(fieldsFor: (old: Draft) => Partial<Draft>): void {
+    isChangedHere.current = true;
+    setDraft((old) => ({ ...old, ...fieldsFor(old) }));
+  }
+  // Otherwise this tab's next change would save its older programs over the other tab's.
+  function adopt({ programs }: Draft): void {
+    isChangedHere.current = false;
+    setDraft((old) => ({ ...old, programs }));
+    setResets((old) => old + 1);
+  }
+  const change = (fields: Partial<Draft>): void => revise(() => fields);
   const edit = (fields: Partial<Program>): void =>
-    setDraft((old) => ({
-      ...old,
+    revise((old) => ({
       programs: { ...old.programs, [language]: { ...old.programs[language], ...fields } },
     }));
   function run(): void {
@@ -71,7 +89,8 @@ export function PlaygroundPage({ status }: PageProps): VNode {
     setResets(resets + 1);
   }
 
-  useLayoutEffect(() => setKept(saveDraft(draft)), [draft]);
+  useLayoutEffect(() => setKept(!isChangedHere.current || saveDraft(draft)), [draft]);
+  useLayoutEffect(() => followDraft(adopt), []);
   useEffect(() => () => running.current.abort(), []);
   useLayoutEffect(() => {
     function onKey(event: KeyboardEvent): void {
@@ -110,9 +129,7 @@ export function PlaygroundPage({ status }: PageProps): VNode {
         </button>
       </Heading>
       <Problem
-        text={
-          isKept ? undefined : "This draft is too large for the browser to keep across reloads."
-        }
+        text={isKept ? undefined : "This draft is too large to keep, so leaving the page loses it."}
       />
       <div class="playground">
         <div class="stack">
