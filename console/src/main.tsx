@@ -21,7 +21,8 @@ function takeKeyFromLink(): void {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (key === null) return;
   history.replaceState(null, "", location.pathname);
-  storeKey(key);
+  // Anything else could not be sent in a header.
+  if (/^[ -~]+$/.test(key)) storeKey(key);
 }
 
 signOwnStyles();

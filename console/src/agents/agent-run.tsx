@@ -43,16 +43,15 @@ function trajectoryFollower(
   let offset = 0;
   let turn = Promise.resolve();
   async function fetchNew(): Promise<void> {
-    const calls: ModelCall[] = [];
     for await (const line of linesOf(
       await send(`${path}/trajectory?offset=${offset}`, { signal }),
     )) {
       offset += new Blob([line]).size + 1;
-      calls.push(read(tryJson(line)));
+      const made = read(tryJson(line));
+      update(({ calls }) => ({ calls: [...calls, made] }));
     }
-    update((old) => ({ calls: [...old.calls, ...calls] }));
   }
-  return () => (turn = turn.then(fetchNew));
+  return () => (turn = turn.then(fetchNew, fetchNew));
 }
 
 /** The stream starts from the beginning, so this is the same during the run and afterwards. */

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { stream } from "../api";
 import type { PageProps } from "../app";
@@ -102,6 +102,11 @@ export function PlaygroundPage({ status }: PageProps): VNode {
     return () => removeEventListener("keydown", onKey);
   });
 
+  // A large result is dear to lay out, and typing does not change it.
+  const outcomeCard = useMemo(
+    () => <OutcomeCard outcome={outcome} busy={action.busy} problem={action.problem} />,
+    [outcome, action.busy, action.problem],
+  );
   const style = language !== "bash" && (
     <Tabs
       names={["Function", "Script"]}
@@ -169,7 +174,7 @@ export function PlaygroundPage({ status }: PageProps): VNode {
             )}
           </div>
         </div>
-        <OutcomeCard outcome={outcome} busy={action.busy} problem={action.problem} />
+        {outcomeCard}
       </div>
     </>
   );
