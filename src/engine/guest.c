@@ -151,10 +151,16 @@ bool guest_was_booted(const struct guest *guest)
     return guest->class->boots;
 }
 
-void guest_note_ready(struct guest *guest)
+void guest_doze(struct guest *guest)
 {
     if (guest->class->boots)
-        guest->class->sandbox_booted(guest->sandbox);
+        guest->class->sandbox_doze(guest->sandbox);
+}
+
+void guest_claim(struct guest *guest)
+{
+    if (guest->class->boots)
+        guest->class->sandbox_claim(guest->sandbox);
 }
 
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context)

@@ -39,7 +39,9 @@ void guest_send(struct guest *guest, struct buffer *frames);
 size_t guest_backlog(const struct guest *guest);
 /* Whether its isolation boots, so that only a measurement can say what the guest itself used. */
 bool guest_was_booted(const struct guest *guest);
-void guest_note_ready(struct guest *guest);
+/* As sandbox_doze and sandbox_claim in isolation.h. */
+void guest_doze(struct guest *guest);
+void guest_claim(struct guest *guest);
 void guest_measure(struct guest *guest, sandbox_measured *done, void *context);
 /* A socket in the sandbox's network. Dropping the guest drops its orders, so cancel yours first. */
 struct socket_order *guest_open_socket(struct guest *guest, struct socket_spec spec,

@@ -8,6 +8,7 @@
 
 #define PREPARE_TIMEOUT_MS 15e3
 #define BOOT_TIMEOUT_MS 60e3
+#define DOZE_AFTER_MS 500
 #define POST_MORTEM_TIMEOUT_MS 1e3
 
 struct member {
@@ -41,7 +42,11 @@ static void report_failure(struct member *member, bool out_of_memory)
 
 static void on_deadline(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-    report_failure(context, false);
+    struct member *member = context;
+    if (member->ready)
+        guest_doze(member->guest);
+    else
+        report_failure(member, false);
 }
 
 static void on_post_mortem(void *context, const struct sandbox_usage *usage)
@@ -68,11 +73,12 @@ static void on_frame(void *context, const struct frame *frame)
                          : span_of("the sandbox spoke before it had a run"));
         return;
     }
-    guest_note_ready(member->guest);
     member->ready = true;
     member->pool->ready_count++;
     member->pool->failures = 0;
     (void)evtimer_del(member->deadline);
+    if (guest_was_booted(member->guest))
+        timer_arm(member->deadline, DOZE_AFTER_MS);
     member->pool->events.ready(member->pool->events.context);
 }
 
@@ -135,6 +141,7 @@ struct guest *pool_take(struct pool *pool)
     struct guest *guest = member->guest;
     member->guest = NULL;
     pool->uses++;
+    guest_claim(guest);
 
     remove_member(member);
     return guest;

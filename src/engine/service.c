@@ -69,7 +69,7 @@ static void on_closed(void *context)
 {
     const struct service *service = context;
     lose(context, guest_was_booted(service->guest)
-                      ? "the sandbox's kernel ended, as it does on passing limits.memory_mb"
+                      ? "gVisor died, which passing limits.memory_mb can cause"
                       : "the sandbox's init died");
 }
 

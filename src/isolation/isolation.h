@@ -169,8 +169,10 @@ struct isolation_class {
     /* The caller owns *stream. Failures after this returns arrive on it, as a FAILED frame. */
     int (*sandbox_create)(struct realm *realm, const struct sandbox_spec *spec,
                           struct sandbox **out, int *stream, struct error *err);
-    /* If it boots: the sandbox has said READY, and the CPU time until now is not its guest's. */
-    void (*sandbox_booted)(struct sandbox *sandbox);
+    /* If it boots. It waits in a pool, and should use no CPU until it is claimed. */
+    void (*sandbox_doze)(struct sandbox *sandbox);
+    /* If it boots. It leaves its pool, and the CPU time until now is not its guest's. */
+    void (*sandbox_claim)(struct sandbox *sandbox);
     /* Asking again with the same context replaces the question. At most MAX_MEASURERS may ask. */
     void (*sandbox_measure)(struct sandbox *sandbox, sandbox_measured *done, void *context);
     /* Only once the sandbox has said READY. The caller bounds how many it waits for. */
@@ -191,7 +193,8 @@ struct isolation_class {
     /* Kills it too, and calls back once its disk is free. It must still be released, as then it
      * may. */
     void (*sandbox_end)(struct sandbox *sandbox, void (*ended)(void *context), void *context);
-    /* Stops or continues every process but init. It is done when the next measurement is. */
+    /* Stops or continues every process, but maybe not init. It is done when the next measurement
+     * is. */
     void (*sandbox_pause)(struct sandbox *sandbox, bool paused);
 
     /* Returns a descriptor that yields a struct disk_usage, or just ends if that cannot be had. */

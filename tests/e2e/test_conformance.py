@@ -309,7 +309,7 @@ def test_files_outlast_a_stop_and_go_into_snapshots(sandbox, _):
         snapshot = first.snapshot()
         first.act("pause")
         first.act("resume")
-        assert first.output("echo $word") == "kept\n"
+        assert first.output("echo $word | cat | cat | cat") == "kept\n"
         first.act("stop")
         first.act("resume")
         assert first.sh(check) == "one\ntwo\n600\n"

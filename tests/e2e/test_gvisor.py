@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+import time
 
 import pytest
 
@@ -34,6 +35,27 @@ def server():
 
 def sentries(server):
     return Process(server.pid).named("runsc-sandbox")
+
+
+def guests_ticks(server):
+    """The CPU time of the sentries' helpers, which is where guests' code runs."""
+
+    def children(process):
+        listed = (
+            process.read(f"task/{task.name}/children") for task in (process / "task").glob("*")
+        )
+        return [Process(int(pid)) for pid in " ".join(listed).split()]
+
+    helpers = [child for sentry in sentries(server) for child in children(sentry)]
+    for helper in helpers:
+        helpers += children(helper)
+    return sum(int(ticks) for helper in helpers for ticks in helper.read("stat").split()[13:15])
+
+
+def is_still(server):
+    before = guests_ticks(server)
+    time.sleep(0.3)
+    return guests_ticks(server) == before
 
 
 @pytest.mark.parametrize("kind", KINDS[1:] or KINDS)
@@ -72,7 +94,9 @@ def test_debians_old_release_runs_and_the_doctor_says_its_age(account):
             assert (reply["result"], reply["usage"]["start"]) == (2, "standby")
             assert reach(server, ("localhost", target.port))[0] == ["127.0.0.1"]
             with Sandbox(server) as sandbox:
-                assert sandbox.output("echo $((6 * 7))") == "42\n"
+                sandbox.act("pause")
+                sandbox.act("resume")
+                assert sandbox.output("echo $((6 * 7)) | cat") == "42\n"
     old = {"HUTCH_RUNSC": DEBIAN_SETUP_DIR / "gvisor/runsc"}
     done = account.hutch("setup", "gvisor", env=old)
     assert done.returncode == 0, done
@@ -102,6 +126,20 @@ def test_booting_is_not_charged_to_the_run(server):
     assert (reply["status"], reply["usage"]["template"]) == ("ok", "python-data"), reply
 
 
+def test_a_pooled_sandbox_dozes_and_wakes_with_the_right_time(account):
+    code = "import os, time\ndef main(): return os.popen('echo a | cat').read(), time.time()"
+    with offering(account) as started:
+        server = Under(started, "gvisor")
+        for _ in range(2):
+            began = time.time()
+            printed, now = server.call(code)
+            assert (printed, began - 0.1 < now < time.time() + 0.1) == ("a\n", True)
+            wait_until(
+                lambda: any(each.status.get("State", "X")[0] == "T" for each in sentries(server)),
+                "the next one dozes",
+            )
+
+
 def test_the_sentry_is_itself_confined(server):
     canary = server.account.write("canary", "secret")
     with server.stream("echo up; sleep 600", "bash") as events:
@@ -125,6 +163,18 @@ def test_links_that_an_earlier_guest_left_lead_runsc_nowhere(server):
         sandbox.sh("ln -s /proc /link; ln -s /state /var; rm /etc/localtime; mkdir /etc/localtime")
         sandbox.act("restart")
         assert sandbox.sh("cat /link/1/comm; ls /var/ 2>/dev/null; true") == "hutch-service\n"
+
+
+def test_a_pause_stops_even_code_that_makes_no_system_call(server):
+    with Sandbox(server) as sandbox:
+        sandbox.start("touch begun; while :; do :; done")
+        sandbox.wait_for_file("begun")
+        for _ in range(2):
+            wait_until(lambda: not is_still(server), "it uses the CPU")
+            sandbox.act("pause")
+            wait_until(lambda: is_still(server), "it uses no CPU")
+            sandbox.act("resume")
+            assert sandbox.sh("echo on | cat | cat") == "on\n"
 
 
 def test_a_host_folder_shows_changes_from_either_side(account):

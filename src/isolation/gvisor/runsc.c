@@ -81,6 +81,11 @@ int runsc_restore(const struct runsc *runsc, struct error *err)
     return command(runsc, words, err);
 }
 
+int runsc_pause(const struct runsc *runsc, bool paused, struct error *err)
+{
+    return command(runsc, (const char *[MAX_WORDS]){paused ? "pause" : "resume", "booted"}, err);
+}
+
 int runsc_checkpoint(const struct runsc *runsc, struct error *err)
 {
     static const char *const words[MAX_WORDS] = {"checkpoint", "--compression=none", IMAGE_FLAG,

@@ -15,5 +15,6 @@ struct runsc {
 /* Both return once the sandbox runs. Its sentry and gofer are then our children. */
 int runsc_boot(const struct runsc *runsc, struct error *err);
 int runsc_restore(const struct runsc *runsc, struct error *err);
-/* Of a sandbox that was booted, which it ends. */
+/* These are for a sandbox that was booted. The second ends it. */
+int runsc_pause(const struct runsc *runsc, bool paused, struct error *err);
 int runsc_checkpoint(const struct runsc *runsc, struct error *err);

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -155,6 +156,32 @@ static int start(struct bundle *bundle, struct error *err)
                                      : restore_or_boot(&runsc, &checkpoint, err);
 }
 
+/* The sentry and the gofer are ours now. When either ends, or a pause fails, so does the sandbox.
+ */
+static void watch(const struct briefing *briefing)
+{
+    const struct runsc runsc = {
+        .briefing = briefing, .input = STDIN_FILENO, .output = STDOUT_FILENO};
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    (void)sigprocmask(SIG_BLOCK, &children, NULL);
+    struct pollfd watched[] = {{briefing->on_disk ? GVISOR_PAUSE_FD : -1, POLLIN, 0},
+                               {signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK), POLLIN, 0}};
+    bool is_paused = false;
+    while (waitpid(-1, NULL, WNOHANG) == 0 && poll(watched, COUNT(watched), -1) > 0) {
+        struct signalfd_siginfo signal;
+        bool wanted = false;
+        if (read(watched[1].fd, &signal, sizeof signal) > 0 || !watched[0].revents)
+            continue;
+        if (read(GVISOR_PAUSE_FD, &wanted, sizeof wanted) != sizeof wanted ||
+            (wanted != is_paused && runsc_pause(&runsc, wanted, &(struct error){0}) < 0) ||
+            packet_send(GVISOR_PAUSE_FD, &wanted, sizeof wanted, NULL) < 0)
+            return;
+        is_paused = wanted;
+    }
+}
+
 int main(UNUSED int count, char **arguments)
 {
     struct bundle bundle = {.host_paths = arguments + 1};
@@ -163,8 +190,7 @@ int main(UNUSED int count, char **arguments)
         frame_send_failure(INIT_SERVER_FD, err.text);
         return EXIT_FAILURE;
     }
-    /* The sentry and the gofer are ours now. When either ends, so does the sandbox. */
     (void)close(INIT_SERVER_FD);
-    (void)wait(NULL);
+    watch(&bundle.briefing);
     return EXIT_SUCCESS;
 }

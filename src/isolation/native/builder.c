@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/fd.h"
@@ -22,6 +23,17 @@
 #include "isolation/native/network.h"
 #include "isolation/native/storage.h"
 
+/* More than MAX_MEASURERS, as a question may be asked again. */
+#define MAX_HELD_TICKETS 8
+
+/* gVisor takes a while to pause, and measurements are held back until it has. */
+struct pauser {
+    int socket;
+    unsigned unanswered;
+    unsigned held;
+    uint32_t tickets[MAX_HELD_TICKETS];
+};
+
 struct slot {
     enum { SLOT_FREE, SLOT_IN_USE, SLOT_DYING } state;
     pid_t init; /* zero once reaped */
@@ -31,6 +43,8 @@ struct slot {
     bool on_disk;
     struct sandbox_usage usage;
     uint64_t forgotten_cpu_us;
+    bool dozes;
+    struct pauser pauser;
 };
 
 struct builder {
@@ -96,7 +110,13 @@ static int spawn_sandbox(struct builder *builder, const struct delivery *deliver
         return error_errno(err, "create a pipe");
     AUTO(fd_drop) int go_ahead = ends[0];
     AUTO(fd_drop) int give_go_ahead = ends[1];
+    int pauses[2] = {-1, -1};
+    if (builder->options->for_gvisor && slot->on_disk && packet_pair(pauses) < 0)
+        return error_errno(err, "create a socket");
+    slot->pauser.socket = pauses[0];
+    AUTO(fd_drop) int their_pauses = pauses[1];
     struct sandbox_plan plan = {
+        .pauses = their_pauses,
         .confinement = confinement_of(builder, slot),
         .cgroup_entrances = entrances,
         .stream = delivery->fds.fd[0],
@@ -130,6 +150,7 @@ static void build(struct builder *builder, const struct delivery *delivery)
     const struct order *order = &delivery->message.order;
     struct slot *slot = &builder->slots[order->slot];
     *slot = (struct slot){.state = SLOT_IN_USE,
+                          .pauser.socket = -1,
                           .shape = order->shape,
                           .as_root = order->as_root,
                           .on_disk = delivery->fds.count > 1};
@@ -171,21 +192,60 @@ static void update_usage(const struct builder *builder, struct slot *slot)
         take_census(slot, cgroups->version > 0, builder->options->for_gvisor);
 }
 
-static void measure(struct builder *builder, const struct delivery *delivery)
+static void report_usage(struct builder *builder, uint32_t index, uint32_t ticket)
 {
-    const struct order *order = &delivery->message.order;
-    struct slot *slot = &builder->slots[order->slot];
+    struct slot *slot = &builder->slots[index];
     update_usage(builder, slot);
     struct sandbox_usage usage = slot->usage;
     if (usage.cpu_us > 0)
         usage.cpu_us -= slot->forgotten_cpu_us;
-    notify((struct notice){
-        .type = NOTICE_USAGE, .slot = order->slot, .ticket = order->ticket, .usage = usage});
+    notify((struct notice){.type = NOTICE_USAGE, .slot = index, .ticket = ticket, .usage = usage});
 }
 
-static void forget_cpu(struct builder *builder, const struct delivery *delivery)
+static void measure(struct builder *builder, const struct delivery *delivery)
+{
+    const struct order *order = &delivery->message.order;
+    struct pauser *pauser = &builder->slots[order->slot].pauser;
+    if (pauser->unanswered > 0)
+        pauser->tickets[pauser->held++ % MAX_HELD_TICKETS] = order->ticket;
+    else
+        report_usage(builder, order->slot, order->ticket);
+}
+
+/* Returns whether one must be looked at again shortly. A sandbox that has died answers at once. */
+static bool hear_pausers(struct builder *builder)
+{
+    bool busy = false;
+    for (uint32_t i = 0; builder->options->for_gvisor && i < builder->slots_used; i++) {
+        struct pauser *pauser = &builder->slots[i].pauser;
+        bool paused = false;
+        while (pauser->unanswered > 0 &&
+               (recv(pauser->socket, &paused, sizeof paused, MSG_DONTWAIT) >= 0 || errno != EAGAIN))
+            pauser->unanswered--;
+        busy |= pauser->unanswered > 0;
+        if (pauser->unanswered > 0)
+            continue;
+        for (unsigned n = 0; n < pauser->held && n < MAX_HELD_TICKETS; n++)
+            report_usage(builder, i, pauser->tickets[n]);
+        pauser->held = 0;
+    }
+    return busy;
+}
+
+/* An idle sentry of some releases wakes every 400 microseconds. */
+static void doze(struct builder *builder, const struct delivery *delivery)
 {
     struct slot *slot = &builder->slots[delivery->message.order.slot];
+    slot->dozes = true;
+    census_signal_sentry(slot->init, SIGSTOP);
+}
+
+static void claim(struct builder *builder, const struct delivery *delivery)
+{
+    struct slot *slot = &builder->slots[delivery->message.order.slot];
+    if (slot->dozes)
+        census_signal_sentry(slot->init, SIGCONT);
+    slot->dozes = false;
     update_usage(builder, slot);
     /* Usage of zero would read as not measured. */
     slot->forgotten_cpu_us = slot->usage.cpu_us > 0 ? slot->usage.cpu_us - 1 : 0;
@@ -195,6 +255,8 @@ static void destroy(struct builder *builder, const struct delivery *delivery)
 {
     struct slot *slot = &builder->slots[delivery->message.order.slot];
     slot->state = SLOT_DYING;
+    fd_drop(&slot->pauser.socket);
+    slot->pauser.unanswered = slot->pauser.held = 0;
     /* An unreaped child's pid cannot have been reused. */
     if (slot->init > 0)
         (void)kill(slot->init, SIGKILL);
@@ -203,9 +265,13 @@ static void destroy(struct builder *builder, const struct delivery *delivery)
 static void pause_or_resume(struct builder *builder, const struct delivery *delivery)
 {
     const struct order *order = &delivery->message.order;
-    pid_t init = builder->slots[order->slot].init;
-    if (init > 0)
-        (order->type == ORDER_PAUSE ? census_stop_all : census_continue_all)(init);
+    struct slot *slot = &builder->slots[order->slot];
+    bool paused = order->type == ORDER_PAUSE;
+    if (builder->options->for_gvisor)
+        slot->pauser.unanswered +=
+            packet_offer(slot->pauser.socket, &paused, sizeof paused, NULL) == 0;
+    else if (slot->init > 0)
+        (paused ? census_stop_all : census_continue_all)(slot->init);
 }
 
 /* On failure the server sees the report end. */
@@ -287,7 +353,8 @@ static const struct {
 } orders[ORDER_TYPE_COUNT] = {
     [ORDER_BUILD] = {.obey = build, .slot_state = SLOT_FREE},
     [ORDER_MEASURE] = {.obey = measure, .slot_state = SLOT_IN_USE},
-    [ORDER_FORGET_CPU] = {.obey = forget_cpu, .slot_state = SLOT_IN_USE},
+    [ORDER_DOZE] = {.obey = doze, .slot_state = SLOT_IN_USE},
+    [ORDER_CLAIM] = {.obey = claim, .slot_state = SLOT_IN_USE},
     [ORDER_DESTROY] = {.obey = destroy, .slot_state = SLOT_IN_USE},
     [ORDER_PAUSE] = {.obey = pause_or_resume, .slot_state = SLOT_IN_USE},
     [ORDER_RESUME] = {.obey = pause_or_resume, .slot_state = SLOT_IN_USE},
@@ -387,7 +454,9 @@ int builder_main(const struct builder_options *options)
     notify((struct notice){.type = NOTICE_UP, .traits = builder.brief.traits});
     for (;;) {
         struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
-        if (poll(watched, COUNT(watched), free_dead_slots(&builder) ? 2 : -1) < 0 && errno != EINTR)
+        bool busy = free_dead_slots(&builder);
+        busy |= hear_pausers(&builder);
+        if (poll(watched, COUNT(watched), busy ? 2 : -1) < 0 && errno != EINTR)
             return EXIT_FAILURE;
         if (watched[1].revents)
             reap(&builder, child_signals);

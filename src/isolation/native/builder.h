@@ -32,6 +32,7 @@ struct sandbox_plan {
     int go_ahead;        /* yields one byte once the user namespace is mapped */
     int template;        /* its socket for fork orders, or -1 */
     const char *program; /* its init */
+    int pauses;          /* for GVISOR_PAUSE_FD, or -1 */
     bool rehearse;
 };
 

@@ -151,3 +151,21 @@ void census_continue_all(pid_t init)
 {
     (void)signal_all(init, SIGCONT);
 }
+
+void census_signal_sentry(pid_t init, int signal)
+{
+    DIR *processes = fdopendir(open_processes(init));
+    for (struct dirent *entry; processes && (entry = readdir(processes));) {
+        if (!is_guest_process(entry))
+            continue;
+        AUTO(fd_drop)
+        int process = openat(dirfd(processes), entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        char text[32];
+        if (strcmp(file_peek(process, "cmdline", text, sizeof text).data, "runsc-sandbox") == 0) {
+            (void)syscall(SYS_pidfd_send_signal, process, signal, NULL, 0);
+            break;
+        }
+    }
+    if (processes)
+        (void)closedir(processes);
+}

@@ -23,3 +23,5 @@ struct census census_take_of_gvisor(pid_t init);
  */
 void census_stop_all(pid_t init);
 void census_continue_all(pid_t init);
+/* gVisor's kernel alone. Its helpers must not be stopped. */
+void census_signal_sentry(pid_t init, int signal);

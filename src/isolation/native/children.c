@@ -105,7 +105,7 @@ _Noreturn void become_sandbox(const struct builder_options *options,
     static const int numbers[] = {0, 1, 2, INIT_SERVER_FD, INIT_DOOR_FD};
     struct error err;
     int stream = plan->stream;
-    int door = -1;
+    int door = plan->pauses; /* gVisor has no templates, and takes the number of their door */
     unblock_signals();
     if (furnish(options, plan, &err) < 0 ||
         (plan->template >= 0 && (door = order_fork(plan, &err)) < 0))

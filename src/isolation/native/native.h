@@ -31,7 +31,8 @@ int native_fetch_storage(struct isolation *isolation, const struct sandbox_stora
 
 int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
                           struct sandbox **out, int *stream, struct error *err);
-void native_sandbox_forget_cpu(struct sandbox *sandbox);
+void native_sandbox_doze(struct sandbox *sandbox);
+void native_sandbox_claim(struct sandbox *sandbox);
 void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context);
 struct socket_order *native_sandbox_open_socket(struct sandbox *sandbox, struct socket_spec spec,
                                                 socket_opened *done, void *context);

@@ -93,9 +93,14 @@ int native_sandbox_create(struct realm *realm, const struct sandbox_spec *spec,
     return 0;
 }
 
-void native_sandbox_forget_cpu(struct sandbox *sandbox)
+void native_sandbox_doze(struct sandbox *sandbox)
 {
-    (void)send_about(sandbox, (struct order){.type = ORDER_FORGET_CPU});
+    (void)send_about(sandbox, (struct order){.type = ORDER_DOZE});
+}
+
+void native_sandbox_claim(struct sandbox *sandbox)
+{
+    (void)send_about(sandbox, (struct order){.type = ORDER_CLAIM});
 }
 
 void native_sandbox_measure(struct sandbox *sandbox, sandbox_measured *done, void *context)

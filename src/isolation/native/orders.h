@@ -12,6 +12,7 @@
 #pragma once
 
 #include "guest/door.h"
+#include "guest/protocol.h"
 #include "isolation/isolation.h"
 
 /* A sandbox's slot picks its host uid. It is free again once the builder says so. */
@@ -22,6 +23,11 @@
 #define BUILDER_PROGRAM "hutch-builder"
 #define INIT_PROGRAM "hutch-init"
 #define GVISOR_PROGRAM "hutch-gvisor"
+/*
+ * Its packet socket to the builder, on which it takes a bool for pausing or resuming and sends that
+ * back when it is done. Signals will not serve: the sentry dies if its helpers are stopped.
+ */
+#define GVISOR_PAUSE_FD INIT_DOOR_FD
 /* Holds runsc: in the set-up folder, and in GUEST_PROGRAMS of a realm for gVisor. */
 #define GVISOR_FOLDER "gvisor"
 
@@ -40,7 +46,8 @@ enum order_type {
     ORDER_PAUSE,
     ORDER_RESUME,
     ORDER_MEASURE,
-    ORDER_FORGET_CPU,
+    ORDER_DOZE,
+    ORDER_CLAIM,
     ORDER_DESTROY,
     ORDER_OPEN_SOCKET,
     ORDER_FORK,           /* carries the socket for its report, and the door's name follows */
