@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: lint.sh [CHECK]...       (c_format, c_tidy, python, javascript, shell; default: all)
+# Usage: lint.sh [CHECK]...       (c_format, c_tidy, python, javascript, sdks, shell; default: all)
 #        lint.sh format           rewrites the sources instead
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
@@ -40,6 +40,18 @@ check_javascript() {
     return $status
 }
 
+# Compilers and Roslyn's analysers run, with warnings as errors, when the tests build the SDKs.
+check_sdks() {
+    local status=0 typescript=(sdk/typescript/src tests/sdk/*.ts examples/sdk/*.ts)
+    "$python_bin/mypy" --python-version 3.10 sdk/python/src/hutch examples/sdk/barn.py || status=1
+    "$node_bin/tsc" --project sdk/typescript --noEmit || status=1
+    "$node_bin/prettier" --check --log-level warn --print-width 100 "${typescript[@]}" || status=1
+    scripts/maven.sh --offline --file sdk/jvm/lint checkstyle:check ktlint:check || status=1
+    scripts/dotnet.sh format whitespace --folder --verify-no-changes \
+        --include sdk/csharp tests/sdk examples/sdk || status=1
+    return $status
+}
+
 check_shell() { sources '*.sh' | xargs -0 shellcheck -x --source-path=SCRIPTDIR .ci/run; }
 
 format() {
@@ -55,7 +67,7 @@ if [[ $* == format ]]; then
     exit
 fi
 
-(($#)) || set -- c_format python javascript shell c_tidy
+(($#)) || set -- c_format python javascript sdks shell c_tidy
 failed=()
 for name; do
     declare -F "check_$name" >/dev/null || die "unknown check: $name"

@@ -48,12 +48,19 @@ static void delete_snapshot(struct boxes *boxes, const char *id)
     box_task_drop(&task);
 }
 
+/* An agent takes minutes to install, so its snapshot stays for the folder's next server. */
+static bool is_installation(struct span item)
+{
+    return span_starts_with(json_get(item, "name"), "\"agent-");
+}
+
 static void delete_each(struct boxes *boxes, struct span list,
                         void (*delete_one)(struct boxes *boxes, const char *id))
 {
     for (struct span item; json_next_element(&list, &item);) {
         AUTO(string_drop) char *id = json_copy_string(json_get(item, "id"));
-        delete_one(boxes, id);
+        if (!is_installation(item))
+            delete_one(boxes, id);
     }
 }
 

@@ -1,0 +1,82 @@
+"""Run code, commands, plans and agents in Hutch's sandboxes."""
+
+from .agents import AgentResult, AgentRun, AsyncAgentRun
+from .client import AsyncHutch, Hutch
+from .controller import Answer, ModelEvent
+from .errors import (
+    ApiError,
+    BusyError,
+    ConflictError,
+    DeniedError,
+    ExecutionError,
+    HutchError,
+    InvalidRequestError,
+    NotFoundError,
+    NotInstalledError,
+    PlanError,
+    UnavailableError,
+)
+from .plans import (
+    AsyncPlanAgent,
+    CodeInterpreter,
+    Feature,
+    InvokeFunction,
+    Model,
+    Plan,
+    PlanAgent,
+    Step,
+    SynthesizedFunction,
+)
+from .results import (
+    Artifact,
+    CellResult,
+    ExecResult,
+    Failure,
+    FileEntry,
+    Output,
+    RunResult,
+    SandboxInfo,
+    SessionResult,
+)
+from .sandbox import AsyncSandbox, Sandbox
+
+__all__ = [
+    "AgentResult",
+    "AgentRun",
+    "Answer",
+    "ApiError",
+    "Artifact",
+    "AsyncAgentRun",
+    "AsyncHutch",
+    "AsyncPlanAgent",
+    "AsyncSandbox",
+    "BusyError",
+    "CellResult",
+    "CodeInterpreter",
+    "ConflictError",
+    "DeniedError",
+    "ExecResult",
+    "ExecutionError",
+    "Failure",
+    "Feature",
+    "FileEntry",
+    "Hutch",
+    "HutchError",
+    "InvalidRequestError",
+    "InvokeFunction",
+    "Model",
+    "ModelEvent",
+    "NotFoundError",
+    "NotInstalledError",
+    "Output",
+    "Plan",
+    "PlanAgent",
+    "PlanError",
+    "RunResult",
+    "Sandbox",
+    "SandboxInfo",
+    "SessionResult",
+    "Step",
+    "SynthesizedFunction",
+    "UnavailableError",
+]
