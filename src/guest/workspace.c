@@ -130,12 +130,14 @@ static void collect_entry(struct collector *collector, int folder, const char *n
     struct stat status;
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
         harvest_skip(&collector->harvest, SKIP_UNREADABLE);
-    } else if (status.st_dev != collector->device &&
-               (S_ISDIR(status.st_mode) || !collector->on_overlay)) {
-        return; /* an interpreter mounted beneath the workspace */
-    } else if (!harvest_reaches(&collector->harvest, S_ISDIR(status.st_mode), depth)) {
         return;
-    } else if (S_ISDIR(status.st_mode)) {
+    }
+    /* As an interpreter beneath the workspace is. */
+    bool is_mounted =
+        status.st_dev != collector->device && (S_ISDIR(status.st_mode) || !collector->on_overlay);
+    if (is_mounted || !harvest_reaches(&collector->harvest, S_ISDIR(status.st_mode), depth))
+        return;
+    if (S_ISDIR(status.st_mode)) {
         AUTO(fd_drop) int inner = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
         buffer_add_text(&collector->harvest.path, "/");
         collect_folder(collector, inner, depth + 1);

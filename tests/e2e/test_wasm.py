@@ -18,7 +18,7 @@ from harness import BINARY, REPOSITORY, Account, artifacts, files, wait_until
 from host import Process, wait_for_death
 from indexes import Index
 from targets import Target
-from wasm import WITHOUT_NAMESPACES, share_wasm
+from wasm import WITHOUT_NAMESPACES, refusing, share_wasm
 from wasm_modules import EXERCISES, IMPORT_ALL
 
 pytestmark = pytest.mark.slow
@@ -423,6 +423,20 @@ def test_a_bare_guest_ends_with_a_killed_server(user):
         with sleeper(server) as guests:
             server.kill()
         wait_for_death(guests)
+
+
+def test_a_host_that_refuses_only_mounts(each_account):
+    options = {"isolation": "wasm", "setup_dir": share_wasm(each_account), "pool_size": 1}
+    wrapper = refusing("mount", "open_tree", "unshare")
+    with serving(account=each_account, wrapper=wrapper, warm=False, **options) as server:
+        assert server.run("print(6 * 7)")["stdout"] == "42\n"
+        with sleeper(server) as guests:
+            assert all(0 not in guest.uids for guest in guests)
+    done = each_account.hutch(
+        "doctor", "--isolation", "wasm", "--setup-dir", options["setup_dir"], wrapper=wrapper
+    )
+    assert done.returncode == 0, done.stdout
+    assert re.search("^warning +around wasm .*no native sandbox", done.stdout, re.MULTILINE)
 
 
 def test_required_cgroups_are_not_done_without(user):

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 
-from harness import BINARY
+from harness import BINARY, guest_python
 from isolations import SETUP_DIR
 
 # The limit is that of a new user namespace, so the machine's own stays as it is.
@@ -36,3 +36,19 @@ def share_wasm(account):
     folder = account.home / "setup"
     shutil.copytree(set_up_wasm() / "wasm", folder / "wasm", copy_function=link)
     return folder
+
+
+def refusing(*calls):
+    """A wrapper under which those system calls fail, as under a container's or AppArmor's rules."""
+    program = f"""if True:
+        import ctypes, errno, os, sys
+        seccomp = ctypes.CDLL("libseccomp.so.2")
+        seccomp.seccomp_init.restype = ctypes.c_void_p
+        rules = ctypes.c_void_p(seccomp.seccomp_init(0x7FFF0000))
+        for name in {calls!r}:
+            number = seccomp.seccomp_syscall_resolve_name(name.encode())
+            assert seccomp.seccomp_rule_add(rules, 0x50000 | errno.EPERM, number, 0) == 0
+        assert seccomp.seccomp_load(rules) == 0
+        os.execv(sys.argv[1], sys.argv[1:])
+    """
+    return [guest_python(), "-c", program]

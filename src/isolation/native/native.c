@@ -32,7 +32,7 @@ static void on_notice(void *context, const struct notice *notice, int *fd)
 {
     struct realm *realm = context;
     if (notice->type == NOTICE_UP && !realm->up) {
-        realm->up = realm->was_ever_up = true;
+        realm->up = realm->was_ever_up = realm->isolation->has_worked = true;
         realm->events.up(realm->events.context, &notice->traits);
     } else if (notice->type == NOTICE_FAILED) {
         (void)error_set(&realm->failure, notice->error.code, "%.*s",

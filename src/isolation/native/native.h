@@ -8,6 +8,7 @@ struct isolation {
     pid_t keeper;
     struct link *keeper_link; /* NULL once the keeper is gone */
     unsigned realm_count;
+    bool has_worked; /* some realm has come up */
     uint32_t last_ticket;
     struct sandbox *sandboxes[MAX_SANDBOXES]; /* of all realms, since a slot picks a host uid */
 };

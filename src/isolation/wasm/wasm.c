@@ -16,6 +16,7 @@
 #include "base/timer.h"
 #include "guest/protocol.h"
 #include "isolation/native/lockdown.h"
+#include "isolation/native/native.h"
 #include "isolation/wasm/bare.h"
 #include "isolation/wasm/briefing.h"
 
@@ -124,8 +125,6 @@ static int wasm_open(struct event_base *loop, const struct isolation_config *con
 static void on_wrapper_up(void *context, const struct isolation_traits *traits)
 {
     struct wasm_realm *realm = context;
-    /* The host allows it, so from now on a failure is a fault, and no reason to do without. */
-    realm->wasm->may_run_bare = false;
     realm->events.up(realm->events.context, traits);
 }
 
@@ -138,7 +137,9 @@ static bool is_refusal(int code)
 static void on_wrapper_down(void *context, const struct error *why, bool final)
 {
     struct wasm_realm *realm = context;
-    realm->is_bare = final && realm->wasm->may_run_bare && is_refusal(why->code);
+    /* Once the host has allowed a realm, a failure is a fault, and no reason to do without. */
+    realm->is_bare = final && realm->wasm->may_run_bare && !realm->wasm->native->has_worked &&
+                     is_refusal(why->code);
     if (!realm->is_bare) {
         realm->events.down(realm->events.context, why, final);
         return;

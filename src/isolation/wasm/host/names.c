@@ -33,22 +33,20 @@ int gateway_ask(struct host *host, const struct line_question *question, struct 
 /* These two return an error of getaddrinfo's. */
 static int find_address(struct host *host, const char *name, int32_t flags, uint32_t *out)
 {
-    struct in_addr literal;
-    struct line_question question = {.topic = LINE_LOOK_UP};
-    struct line_answer answer;
-    if (!name)
-        *out = flags & AI_PASSIVE ? INADDR_ANY : INADDR_LOOPBACK;
-    else if (inet_aton(name, &literal))
+    struct in_addr literal = {htonl(flags & AI_PASSIVE ? INADDR_ANY : INADDR_LOOPBACK)};
+    if (!name || inet_aton(name, &literal)) {
         *out = ntohl(literal.s_addr);
-    else if (flags & AI_NUMERICHOST || strlen(name) >= sizeof question.name)
+        return 0;
+    }
+    struct line_question question = {.topic = LINE_LOOK_UP};
+    struct line_answer answer = {.address = INADDR_LOOPBACK};
+    if (flags & AI_NUMERICHOST || strlen(name) >= sizeof question.name)
         return EAI_NONAME;
-    else if (strcasecmp(name, "localhost") == 0 || strcasecmp(name, HOST_NAME) == 0)
-        *out = INADDR_LOOPBACK;
-    else if (memcpy(question.name, name, strlen(name)),
-             gateway_ask(host, &question, &answer, NULL) < 0)
+    memcpy(question.name, name, strlen(name) + 1);
+    bool is_own = strcasecmp(name, "localhost") == 0 || strcasecmp(name, HOST_NAME) == 0;
+    if (!is_own && gateway_ask(host, &question, &answer, NULL) < 0)
         return EAI_NONAME;
-    else
-        *out = answer.address;
+    *out = answer.address;
     return 0;
 }
 
