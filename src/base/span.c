@@ -92,6 +92,17 @@ bool span_split(struct span *rest, char separator, struct span *piece)
     return true;
 }
 
+bool span_split_pair(struct span *rest, struct span *name, struct span *value)
+{
+    if (!span_split(rest, ',', value))
+        return false;
+    *name = (struct span){0};
+    (void)span_split(value, '=', name);
+    *name = span_trim(*name);
+    *value = span_trim(*value);
+    return true;
+}
+
 bool span_has_entry(struct span list, const char *entry)
 {
     for (struct span piece; span_split(&list, '\0', &piece);)

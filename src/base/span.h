@@ -30,6 +30,8 @@ bool span_has_nul(struct span span);
 
 /* Takes the text up to the next separator off *rest. False once nothing is left. */
 bool span_split(struct span *rest, char separator, struct span *piece);
+/* The same for a list such as "a=1, b = 2", with each half trimmed. */
+bool span_split_pair(struct span *rest, struct span *name, struct span *value);
 
 /* Whether a list of NUL-terminated strings holds exactly this one. */
 bool span_has_entry(struct span list, const char *entry);

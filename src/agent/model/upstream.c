@@ -46,21 +46,10 @@ struct upstream_call {
     struct buffer body;
 };
 
-static bool next_pair(struct span *list, struct span *name, struct span *value)
-{
-    if (!span_split(list, ',', value))
-        return false;
-    *name = (struct span){0};
-    (void)span_split(value, '=', name);
-    *name = span_trim(*name);
-    *value = span_trim(*value);
-    return true;
-}
-
 static struct span value_of(const char *pairs, struct span wanted)
 {
     struct span list = span_of(pairs);
-    for (struct span name, value; next_pair(&list, &name, &value);)
+    for (struct span name, value; span_split_pair(&list, &name, &value);)
         if (span_equals(name, wanted))
             return value;
     return (struct span){0};
@@ -97,14 +86,14 @@ static int check_config(const struct model_config *config, struct error *err)
     if (check_key(span_of(config->key), err) < 0)
         return error_context(err, "model.key");
     struct span list = span_of(config->routes);
-    for (struct span name, url; next_pair(&list, &name, &url);) {
+    for (struct span name, url; span_split_pair(&list, &name, &url);) {
         if (name.size == 0 || url.size == 0)
             return error_set(err, EINVAL, "model.routes: each must be MODEL=URL");
         if (check_url(url, err) < 0)
             return error_context(err, "model.routes: %.*s", SPAN_FORMAT(name));
     }
     list = span_of(config->route_keys);
-    for (struct span name, key; next_pair(&list, &name, &key);) {
+    for (struct span name, key; span_split_pair(&list, &name, &key);) {
         if (key.size == 0 || value_of(config->routes, name).size == 0)
             return error_set(err, EINVAL,
                              "model.route_keys: each must be MODEL=KEY, with MODEL spelt as in "
@@ -148,7 +137,7 @@ static int choose(const struct model_config *config, struct upstream_choice choi
     if (choice.key)
         return error_set(err, EINVAL, "key: is only for a url given beside it");
     struct span list = span_of(config->routes);
-    for (struct span name, url; next_pair(&list, &name, &url);) {
+    for (struct span name, url; span_split_pair(&list, &name, &url);) {
         if (route_serves(name, span_of(choice.model))) {
             *out = (struct endpoint){url, value_of(config->route_keys, name), true};
             return 0;

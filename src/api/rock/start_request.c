@@ -77,20 +77,9 @@ void rock_read_start(struct fields *fields, const struct engine_config *config,
     refuse_what_is_missing(fields);
 }
 
-static bool take_pair(struct span *images, struct span *image, struct span *environment)
-{
-    if (!span_split(images, ',', environment))
-        return false;
-    *image = (struct span){0};
-    (void)span_split(environment, '=', image);
-    *image = span_trim(*image);
-    *environment = span_trim(*environment);
-    return true;
-}
-
 int rock_images_check(struct span images, struct error *err)
 {
-    for (struct span image, environment; take_pair(&images, &image, &environment);)
+    for (struct span image, environment; span_split_pair(&images, &image, &environment);)
         if (image.size == 0 || !environment_name_is_valid(environment))
             return error_set(
                 err, EINVAL,
@@ -101,7 +90,7 @@ int rock_images_check(struct span images, struct error *err)
 
 char *rock_map_image(struct span images, const char *image)
 {
-    for (struct span name, environment; take_pair(&images, &name, &environment);)
+    for (struct span name, environment; span_split_pair(&images, &name, &environment);)
         if (span_is(name, image))
             return span_copy(environment);
     return NULL;
