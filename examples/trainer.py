@@ -59,6 +59,11 @@ def call(method: str, path: str, body: object = None) -> Any:
         return json.load(response)
 
 
+def parse(line: bytes) -> Any:
+    """Python refuses an integer of over 4,300 digits, and one agent must not end the batch."""
+    return json.loads(line, parse_int=lambda text: int(text) if len(text) < 100 else float(text))
+
+
 def events(batch: str) -> Iterator[dict[str, Any]]:
     """After a broken connection, the requests that are still unanswered come again."""
     after = failures = 0
@@ -69,7 +74,7 @@ def events(batch: str) -> Iterator[dict[str, Any]]:
                 failures = 0
                 for line in stream:
                     if line.startswith(b"data:") and line.endswith(b"\n"):
-                        event = json.loads(line[5:])
+                        event = parse(line[5:])
                         after = max(after, event["sequence"])
                         yield event
         except (OSError, HTTPException):
@@ -97,7 +102,7 @@ def answer(event: dict[str, Any]) -> None:
 
 def finish_episode(end: dict[str, Any]) -> None:
     with send("GET", f"/v1/recordings/{end['service']}") as recording:
-        trajectory = [json.loads(line) for line in recording]
+        trajectory = [parse(line) for line in recording]
     episode = {"task": end["task"], "sample": end["sample"], "turns": len(trajectory)}
     print(json.dumps(episode | {"reward": int(end["exit_code"] == 0)}), flush=True)
     call("DELETE", f"/v1/sandboxes/{end['sandbox']}")

@@ -10,6 +10,7 @@
 #include "base/error.h"
 
 #define JSON_MAX_DEPTH 128
+#define JSON_MAX_PART_DEPTH 120
 
 enum json_type {
     JSON_IS_NULL,
@@ -30,6 +31,8 @@ struct json_fault {
  * and yields it without surrounding space. Every reader below takes only spans that came from here.
  */
 MUST_USE bool json_check(struct span text, struct span *value, struct json_fault *fault);
+/* The same to JSON_MAX_PART_DEPTH, for a value that goes into a record which must pass in turn. */
+MUST_USE bool json_check_part(struct span text, struct span *value, struct json_fault *fault);
 
 /* An empty span, as json_get gives for a missing member, counts as null. */
 enum json_type json_type_of(struct span value);

@@ -8,6 +8,7 @@ struct scanner {
     struct span text;
     size_t at;
     const char *reason;
+    bool is_part;
 };
 
 static bool fail(struct scanner *scanner, const char *reason)
@@ -99,7 +100,10 @@ static bool scan_value(struct scanner *scanner, unsigned depth);
 
 static bool scan_container(struct scanner *scanner, bool is_object, unsigned depth)
 {
-    _Static_assert(JSON_MAX_DEPTH == 128, "the message below states the limit");
+    _Static_assert(JSON_MAX_DEPTH == 128 && JSON_MAX_PART_DEPTH == 120,
+                   "the messages below state the limits");
+    if (scanner->is_part && depth > JSON_MAX_PART_DEPTH)
+        return fail(scanner, "nested deeper than 120 levels");
     if (depth > JSON_MAX_DEPTH)
         return fail(scanner, "nested deeper than 128 levels");
     const char *closer = is_object ? "}" : "]";
@@ -138,9 +142,9 @@ static bool scan_value(struct scanner *scanner, unsigned depth)
            accept_word(scanner, "null") || fail(scanner, "expected a value");
 }
 
-bool json_check(struct span text, struct span *value, struct json_fault *fault)
+static bool check(struct span text, bool is_part, struct span *value, struct json_fault *fault)
 {
-    struct scanner scanner = {.text = text};
+    struct scanner scanner = {.text = text, .is_part = is_part};
     skip_space(&scanner);
     size_t start = scanner.at;
     if (scan_value(&scanner, 0)) {
@@ -154,4 +158,14 @@ bool json_check(struct span text, struct span *value, struct json_fault *fault)
     }
     *fault = (struct json_fault){.offset = scanner.at, .reason = scanner.reason};
     return false;
+}
+
+bool json_check(struct span text, struct span *value, struct json_fault *fault)
+{
+    return check(text, false, value, fault);
+}
+
+bool json_check_part(struct span text, struct span *value, struct json_fault *fault)
+{
+    return check(text, true, value, fault);
 }

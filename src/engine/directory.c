@@ -126,7 +126,8 @@ static void on_opened(void *context, int socket)
         return;
     }
     dial->socket = socket;
-    if (gateway_holds_port(*dial->listing->gateway, dial->port)) {
+    if (dial->port == dial->listing->served_port ||
+        gateway_holds_port(*dial->listing->gateway, dial->port)) {
         answer(dial, -EADDRINUSE);
         return;
     }

@@ -20,6 +20,7 @@ struct listing {
     LIST_HEAD(, port_dial) dials;
     double dialled_ms;         /* when the last of them ended */
     const char *token_for_all; /* opens each of its ports; the owner's, and may be NULL */
+    uint16_t served_port;      /* where the server itself listens, for the guest alone; or zero */
     struct port_token *tokens;
     size_t token_count;
 };

@@ -1,6 +1,7 @@
 """The model service, with its calls answered over the API."""
 
 import json
+import runpy
 import secrets
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from model_calls import (
 from models import Say
 from sandboxes import Sandbox, ok, refusal
 from test_openapi import choices_in, document, named, properties, validate  # noqa: F401
+from test_ports import Port
 
 RAW_CALL = r"""
 exec 3<>/dev/tcp/127.0.0.1/8080
@@ -227,7 +229,7 @@ def test_bad_calls_are_refused_and_not_counted(sandbox, service):
     for body, path, flags, status in [
         ("{", CHAT, [], 400),
         ("[]", CHAT, [], 400),
-        ('{"a":' * 200 + "1" + "}" * 200, CHAT, [], 400),
+        ('{"a":' * 121 + "1" + "}" * 121, CHAT, [], 400),
         ("{}", CHAT, ["-H", f"Content-Length: {33 << 20}"], 413),
         ("{}", CHAT, ["-H", "Long: " + "a" * 40_000], 431),
         ("{}", "/v1/sandboxes", [], 404),
@@ -257,6 +259,46 @@ def test_a_sandbox_can_make_the_server_hold_only_so_much(server, sandbox, servic
     assert sandbox.sh(script) == '{"status":"healthy"}' + "HTTP/1.1 503" * 2
     wait_until(lambda: not ok(sandbox.get("/model-service"))["pending"], "the calls are dropped")
     assert ask(sandbox, None, "/health").status == 200
+
+
+def test_pipelined_calls_take_turns_with_everything_else(server, sandbox):
+    script = r"""
+import socket
+call = b'POST /v1/messages HTTP/1.%d\r\nContent-Length: 13\r\n\r\n{"model":"%c"}'
+many = socket.create_connection(("127.0.0.1", 8080))
+many.sendall(call % (1, b"a") * 399 + call % (0, b"a"))
+many.recv(1)
+lone = socket.create_connection(("127.0.0.1", 8080))
+lone.sendall(call % (0, b"b"))
+print([each.makefile("rb").read().count(b"replay_exhausted") for each in (many, lone)])
+"""
+
+    def has_overtaken():
+        service = serve_model(sandbox, replay=[])
+        assert sandbox.exec("python3", "-c", script)["stdout"] == "[400, 1]\n"
+        ok(sandbox.request("DELETE", "/model-service"))
+        return records(server, service)[-1]["model"] == "a"
+
+    wait_until(has_overtaken, "a later call is served before the pipeline's end")
+
+
+def test_a_pipeline_longer_than_one_read_is_served_whole(sandbox, service):
+    script = r"""
+        exec 3<>/dev/tcp/127.0.0.1/8080
+        call="GET /health HTTP/1.1\r\nPadding: $(printf %01000d 0)\r\n\r\n"
+        { printf "$call%.0s" {1..500}; printf 'GET /health HTTP/1.0\r\n\r\n'; } >&3 &
+        grep -o healthy <&3 | wc -l
+    """
+    assert sandbox.sh(script).strip() == "501"
+
+
+def test_a_ports_token_does_not_reach_the_service(server, sandbox, service):
+    port = Port(server, sandbox.id, 8080)
+    token = {"Authorization": f"Bearer {port.token}"}
+    assert refusal(port.request("/health", **token)) == (502, "port_not_open")
+    ok(sandbox.request("DELETE", "/model-service"))
+    sandbox.start("python3 -m http.server 8080")
+    wait_until(lambda: port.request(**token).status == 200, "the guest's own server is reached")
 
 
 def test_bad_requests_for_a_service_name_the_field(server, sandbox, document):  # noqa: F811
@@ -300,3 +342,8 @@ def test_the_example_trainer_runs_its_episodes(server):
     rewards = {(each["task"], each["sample"]): each["reward"] for each in episodes}
     assert rewards == {(task, sample): 1 for task in ("guess-13", "guess-70") for sample in (0, 1)}
     assert all(each["turns"] >= 1 for each in episodes)
+
+
+def test_the_example_trainer_reads_any_number_that_an_agent_sends():
+    parse = runpy.run_path(REPOSITORY / "examples/trainer.py")["parse"]
+    assert parse(b"[7, %s]" % (b"9" * 5000)) == [7, float("inf")]

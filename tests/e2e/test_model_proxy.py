@@ -199,6 +199,14 @@ def test_limits(sandbox, model, spec, step, stream, code):
     assert all(event["choices"] for event in allowed[0].events)
 
 
+def test_a_reply_that_cannot_be_read_counts_toward_max_tokens(sandbox, model):
+    # Servers that take any true value stream, though Hutch expects one object.
+    model.script(otherwise=Say("a" * 100))
+    serve_model(sandbox, max_tokens=100)
+    refusals = [ask(sandbox, chat(stream=1)).refusal for _ in range(2)]
+    assert refusals == [(502, "upstream_failed"), (429, "token_limit")]
+
+
 def test_https_needs_a_trusted_certificate(account):
     certificate, key = make_certificate(account.home)
     both = account.write("both.pem", certificate.read_text() + key.read_text())
@@ -227,6 +235,16 @@ def test_a_recording_replays_with_no_model(server, sandbox, model, service):
             assert ask(again, chat("?")).content == "C"
             assert ask(again, chat("?")).refusal == (404, "replay_exhausted")
     assert model.requests == []
+
+
+def test_the_deepest_call_leaves_a_recording_that_replays(server, sandbox, model, service):
+    model.script(otherwise="deep")
+    replies = [ask(sandbox, '{"a":' * depth + "1" + "}" * depth) for depth in (120, 128)]
+    assert [reply.status for reply in replies] == [200, 400]
+    for replay in service["id"], records(server, service):
+        ok(sandbox.request("DELETE", "/model-service"))
+        serve_model(sandbox, replay=replay)
+        assert ask(sandbox, chat()).content == "deep"
 
 
 def test_recordings_are_listed_and_deleted(server, sandbox, service):

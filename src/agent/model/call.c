@@ -144,9 +144,10 @@ static void count_tokens(const struct call *call, struct span response)
     struct token_counts tokens = usage_tokens(json_get(response, "usage"));
     service->usage.input_tokens += tokens.input;
     service->usage.output_tokens += tokens.output;
-    if (response.size > 0 || !call->http_status)
+    size_t size = response.size ?: call->wasted;
+    if (size > 0 || !call->http_status)
         service->charged_tokens += (tokens.input ?: call->form.request.size / BYTES_PER_TOKEN) +
-                                   (tokens.output ?: response.size / BYTES_PER_TOKEN);
+                                   (tokens.output ?: size / BYTES_PER_TOKEN);
 }
 
 static void finish(struct call *call, struct span response, const char *error)

@@ -89,7 +89,11 @@ void connection_send(struct connection *connection)
 {
     (void)flush(connection);
     count_held(connection);
-    event_active(connection->writable, EV_WRITE, 0);
+    /* An active event runs before the loop polls again, so a pipeline would shut all others out. */
+    if (connection->request.input.size > 0)
+        (void)event_add(connection->writable, NULL);
+    else
+        event_active(connection->writable, EV_WRITE, 0);
 }
 
 void connection_answered(struct connection *connection)
@@ -160,8 +164,9 @@ static void on_writable(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
     } else if (connection->is_answered) {
         connection->is_answered = false;
         wire_next(&connection->request);
-        (void)event_add(connection->readable, NULL);
         read_request(connection);
+        if (connection->request.input.size <= READ_SIZE)
+            (void)event_add(connection->readable, NULL);
     }
 }
 

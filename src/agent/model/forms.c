@@ -18,7 +18,7 @@ int call_form_read(enum model_api api, struct buffer *body, struct call_form *ou
 {
     struct json_fault fault;
     struct span request;
-    if (!json_check(span_without_bom(buffer_span(body)), &request, &fault))
+    if (!json_check_part(span_without_bom(buffer_span(body)), &request, &fault))
         return error_set(err, EBADMSG, "the body is not valid JSON at byte %zu: %s", fault.offset,
                          fault.reason);
     if (json_type_of(request) != JSON_IS_OBJECT)
@@ -42,6 +42,9 @@ int call_form_read(enum model_api api, struct buffer *body, struct call_form *ou
 
 static bool is_named(struct span key, const char *names)
 {
+    /* A guest's object may have millions of members. */
+    if (!memchr(key.data, '\\', key.size))
+        return span_list_has(span_of(names), ' ', (struct span){key.data + 1, key.size - 2});
     AUTO(buffer_drop) struct buffer name = {0};
     (void)json_read_string(key, &name);
     return span_list_has(span_of(names), ' ', buffer_span(&name));

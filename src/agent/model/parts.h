@@ -106,6 +106,7 @@ struct call {
 
     struct upstream_call *upstream;
     bool is_held;
+    size_t wasted; /* bytes of a reply that was paid for, but is of no use */
     struct buffer rewritten;
     struct stream_reader stream;
 };

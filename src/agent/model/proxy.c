@@ -110,15 +110,17 @@ static void on_ended(void *context, const struct upstream_reply *reply)
     if (call->http_status) {
         conclude_stream(call, reply);
     } else if (upstream_reply_check(reply, &err) < 0) {
+        call->wasted = reply->status / 100 == 2 ? reply->body.size : 0;
         if (!reply->failure.code && reply->status >= 400 && reply->status <= 599)
             pass_refusal(call, reply, err.text);
         else
             call_fail(call, (struct wire_fault){err.code == ETIMEDOUT ? 504 : 502,
                                                 "upstream_failed", err.text, false});
-    } else if (json_check(span_without_bom(reply->body), &response, &(struct json_fault){0}) &&
+    } else if (json_check_part(span_without_bom(reply->body), &response, &(struct json_fault){0}) &&
                json_type_of(response) == JSON_IS_OBJECT) {
         call_succeed(call, response);
     } else {
+        call->wasted = reply->body.size;
         call_fail(call, (struct wire_fault){502, "upstream_failed",
                                             "the model's reply is not a JSON object; check that "
                                             "its URL ends in /v1",

@@ -79,6 +79,15 @@ static void on_rested(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
     (void)event_add(service->listener, NULL);
 }
 
+/* Or a token for that port would let its holder spend the model's key, and add to the record. */
+static void hide_port(const struct model_service *service, uint16_t port)
+{
+    struct listing *listing =
+        directory_find(engine_directory(service->models->engine), span_of(service->sandbox.text));
+    if (listing)
+        listing->served_port = port;
+}
+
 static void on_socket(void *context, int opened)
 {
     struct model_service *service = context;
@@ -95,6 +104,8 @@ static void on_socket(void *context, int opened)
     else
         service->listener = event_new(service->models->loop, fd_take(&socket), EV_READ | EV_PERSIST,
                                       on_connection, service);
+    if (service->listener)
+        hide_port(service, service->spec.port);
     service_stir(service);
 }
 
@@ -175,6 +186,7 @@ static void stop(struct model_service *service, const char *reason)
         AUTO(fd_drop) UNUSED int socket = event_get_fd(service->listener);
         event_free(service->listener);
         service->listener = NULL;
+        hide_port(service, 0);
     }
     (void)evtimer_del(service->listener_rest);
     if (service->order)

@@ -235,7 +235,7 @@ static bool read_event(struct stream_reader *reader, struct span lines)
             buffer_add_span(&data, span_from(line, strlen("data:")));
     struct span event;
     reader->is_complete |= span_is(span_trim(buffer_span(&data)), "[DONE]");
-    if (!json_check(buffer_span(&data), &event, &(struct json_fault){0}) ||
+    if (!json_check_part(buffer_span(&data), &event, &(struct json_fault){0}) ||
         json_type_of(event) != JSON_IS_OBJECT || note_error(reader, event))
         return true;
     reader->root = reader->root ?: NEW(struct node);
@@ -315,7 +315,7 @@ static void write_node(struct buffer *out, const struct node *node)
         buffer_printf(out, "\"%s\"", text.data);
         break;
     case NODE_DRAFT:
-        if (json_check(text, &value, &(struct json_fault){0}))
+        if (json_check_part(text, &value, &(struct json_fault){0}))
             buffer_add_span(out, value);
         else
             json_write_string(out, text);

@@ -112,8 +112,8 @@ static void on_connected(void *context, int socket)
                              visit->port));
     } else if (socket == -EADDRINUSE) {
         refuse(visit, 502, "port_not_open",
-               string_format("port %u is the host's, lent to the sandbox by the setting network; "
-                             "serve on another",
+               string_format("port %u is the host's: it is the sandbox's model service, or lent to "
+                             "it by the setting network; serve on another",
                              visit->port));
     } else if (socket < 0) {
         refuse(visit, 502, "port_unreachable",
