@@ -114,7 +114,8 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     version = subprocess.check_output([runsc, "--version"], text=True).split()[2]
     yield "`runsc`", version, "", None
     clients = len(os.sched_getaffinity(0))
-    flags = ["--setup-dir", str(options.setup_dir), "--pool-size", str(clients)]
+    pool_size = 2 * clients
+    flags = ["--setup-dir", str(options.setup_dir), "--pool-size", str(pool_size)]
     with serve_hutch(options.binary, scratch / "data", *flags) as server:
         python = server.settled_status()["interpreters"]["python"]
         for name in options.workloads:
@@ -129,7 +130,7 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
                 peer_ms / own_ms >= target,
             )
             peer_rate = rate(peer, options.seconds, clients, 0)
-            own_rate = rate(ours, options.seconds, clients, clients)
+            own_rate = rate(ours, options.seconds, clients, pool_size)
             yield (
                 f"{workload.title}: sustained, {clients} clients",
                 f"{own_rate:.1f}/s; cold {peer_rate:.1f}/s ({own_rate / peer_rate:.2f}x)",

@@ -11,7 +11,7 @@
 #include "isolation/gvisor/checkpoint.h"
 
 #define LOG_FILE "/runsc.log"
-#define IMAGE_FLAG "--image-path=" CHECKPOINT_FOLDER
+#define IMAGE_FLAG ("--image-path=" CHECKPOINT_FOLDER)
 #define MAX_WORDS 5
 
 static _Noreturn void become_runsc(const struct runsc *runsc, const char *const words[MAX_WORDS])

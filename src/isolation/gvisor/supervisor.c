@@ -43,7 +43,7 @@ static int read_briefing(struct bundle *bundle, struct packet_fds *checkpoint, s
  */
 static int enter_own_root(struct error *err)
 {
-    static const char *const folders[] = {GUEST_ROOT, RUNSC_FOLDER, "/proc", "/tmp", "/dev"};
+    static const char *const folders[] = {GUEST_ROOT, (RUNSC_FOLDER), "/proc", "/tmp", "/dev"};
     const unsigned long plain = MS_NOSUID | MS_NODEV | MS_NOEXEC;
     if (mount("runsc", BUILDING_SITE, "tmpfs", plain, "mode=0755,size=4m,nr_inodes=256") < 0 ||
         chdir(BUILDING_SITE) < 0)
@@ -116,7 +116,7 @@ static int hold_trial(struct runsc runsc, int output, struct error *err)
         return explain_trial(stream[0], err);
     /* An older runsc cannot, and then each sandbox boots. */
     runsc.input = STDIN_FILENO;
-    if (line.data[0] == STANDBY_RENEWS && checkpoint_make_room(err) == 0 &&
+    if (*buffer_text(&line) == STANDBY_RENEWS && checkpoint_make_room(err) == 0 &&
         runsc_checkpoint(&runsc, err) == 0)
         checkpoint_seal(&checkpoint);
     frame_add(&frame, FRAME_READY, span_trim(span_from(buffer_span(&line), 1)));
