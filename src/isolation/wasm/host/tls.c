@@ -17,30 +17,21 @@
 #define CERTIFICATE_REFUSED 100
 
 /* Loaded rather than linked, as a sandbox may not see the folder that Hutch was built against. */
+/* clang-format off */
 #define OPENSSL_FUNCTIONS(X)                                                                       \
-    X(BIO_ctrl)                                                                                    \
-    X(BIO_free)                                                                                    \
-    X(BIO_new)                                                                                     \
-    X(BIO_new_mem_buf)                                                                             \
-    X(BIO_read)                                                                                    \
-    X(BIO_s_mem) X(BIO_write) X(ERR_clear_error) X(ERR_peek_last_error) X(ERR_reason_error_string) \
-        X(EVP_PKEY_free) X(OPENSSL_init_ssl) X(PEM_read_bio_PrivateKey) X(PEM_read_bio_X509)       \
-            X(SSL_CIPHER_get_bits) X(SSL_CIPHER_get_name) X(SSL_CTX_new) X(SSL_ctrl)               \
-                X(SSL_do_handshake) X(SSL_free) X(SSL_get0_alpn_selected) X(SSL_get0_param)        \
-                    X(SSL_get0_peer_certificate) X(SSL_get_current_cipher) X(SSL_get_error)        \
-                        X(SSL_get_verify_result) X(SSL_get_version) X(SSL_new) X(SSL_pending)      \
-                            X(SSL_read) X(SSL_set_alpn_protos) X(SSL_set_bio)                      \
-                                X(SSL_set_cipher_list) X(SSL_set_connect_state) X(SSL_set_options) \
-                                    X(SSL_set_verify) X(SSL_shutdown) X(SSL_use_PrivateKey)        \
-                                        X(SSL_use_certificate) X(SSL_write) X(TLS_client_method)   \
-                                            X(X509_STORE_add_cert) X(X509_STORE_free)              \
-                                                X(X509_STORE_new) X(X509_VERIFY_PARAM_set1_host)   \
-                                                    X(X509_VERIFY_PARAM_set1_ip_asc)               \
-                                                        X(X509_VERIFY_PARAM_set_flags)             \
-                                                            X(X509_VERIFY_PARAM_set_hostflags)     \
-                                                                X(X509_free) X(                    \
-                                                                    X509_verify_cert_error_string) \
-                                                                    X(i2d_X509)
+    X(BIO_ctrl) X(BIO_free) X(BIO_new) X(BIO_new_mem_buf) X(BIO_read) X(BIO_s_mem) X(BIO_write)    \
+    X(ERR_clear_error) X(ERR_peek_last_error) X(ERR_reason_error_string) X(EVP_PKEY_free)          \
+    X(OPENSSL_init_ssl) X(PEM_read_bio_PrivateKey) X(PEM_read_bio_X509) X(SSL_CIPHER_get_bits)     \
+    X(SSL_CIPHER_get_name) X(SSL_CTX_new) X(SSL_ctrl) X(SSL_do_handshake) X(SSL_free)              \
+    X(SSL_get0_alpn_selected) X(SSL_get0_param) X(SSL_get0_peer_certificate)                       \
+    X(SSL_get_current_cipher) X(SSL_get_error) X(SSL_get_verify_result) X(SSL_get_version)         \
+    X(SSL_new) X(SSL_pending) X(SSL_read) X(SSL_set_alpn_protos) X(SSL_set_bio)                    \
+    X(SSL_set_cipher_list) X(SSL_set_connect_state) X(SSL_set_options) X(SSL_set_verify)           \
+    X(SSL_shutdown) X(SSL_use_PrivateKey) X(SSL_use_certificate) X(SSL_write) X(TLS_client_method) \
+    X(X509_STORE_add_cert) X(X509_STORE_free) X(X509_STORE_new) X(X509_VERIFY_PARAM_set1_host)     \
+    X(X509_VERIFY_PARAM_set1_ip_asc) X(X509_VERIFY_PARAM_set_flags)                                \
+    X(X509_VERIFY_PARAM_set_hostflags) X(X509_free) X(X509_verify_cert_error_string) X(i2d_X509)
+/* clang-format on */
 
 static struct {
 #define AS_MEMBER(name) __typeof__(name) *(name);
