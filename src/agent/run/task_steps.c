@@ -28,6 +28,7 @@ static struct values values_of(const struct runner *runner)
     char *url = string_format("http://127.0.0.1:%d/v1", request->model.port ?: MODEL_USUAL_PORT);
     return (struct values){
         .of = {[VALUE_AGENT_DIR] = AGENT_FOLDER,
+               // NOLINTNEXTLINE(bugprone-suspicious-missing-comma)
                [VALUE_BIN_DIR] = AGENT_BIN,
                [VALUE_SOURCE_DIR] = AGENT_SOURCE,
                [VALUE_RESULTS_DIR] = RESULTS,
