@@ -1,13 +1,15 @@
 """What is gVisor's alone. test_conformance.py has what it shares with the others."""
 
+import json
 import os
+import re
 import textwrap
 import time
 
 import pytest
 
 from conftest import serving
-from harness import IS_ROOT, REPOSITORY, b64, wait_until
+from harness import BINARY, IS_ROOT, REPOSITORY, b64, wait_until
 from host import Process, cgroup_homes, wait_for_death
 from isolations import SETUP_DIR, Under, setup_dir_for
 from operators import KINDS, Operator
@@ -165,6 +167,18 @@ def test_links_that_an_earlier_guest_left_lead_runsc_nowhere(server):
         assert sandbox.sh("cat /link/1/comm; ls /var/ 2>/dev/null; true") == "hutch-service\n"
 
 
+def test_a_root_guest_cannot_replace_what_runs_outside_gvisor(server):
+    programs = "/.hutch/hutch-gvisor /.hutch/gvisor/runsc"
+    with Sandbox(server) as sandbox:
+        before = sandbox.sh(f"stat -c %s {programs}")
+        tampering = f"for each in {programs}; do echo >>$each; rm -f $each; done"
+        # mv would copy what it cannot rename.
+        rename = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])'"
+        sandbox.sh(f"{tampering}; ! {rename} /.hutch/gvisor /.hutch/old && ! {rename} /.hutch /old")
+        sandbox.act("restart")
+        assert sandbox.sh(f"stat -c %s {programs}") == before
+
+
 def test_a_pause_stops_even_code_that_makes_no_system_call(server):
     with Sandbox(server) as sandbox:
         sandbox.start("touch begun; while :; do :; done")
@@ -237,6 +251,15 @@ def test_setup_refuses_what_is_not_the_pinned_runsc(account, choice, complaint):
     done = account.hutch("setup", "gvisor", env=variables)
     assert (done.returncode, complaint in done.stderr) == (1, True), done
     assert not os.listdir(account.data_dir / "setup/gvisor")
+
+
+def test_setup_holds_gvisors_dependencies_to_their_checksums(account):
+    pinned = re.search("h1:.*", (BINARY.parent / "libexec/setup-gvisor.sh").read_text())[0]
+    found = json.dumps({"Dir": str(account.home), "Sum": pinned}, indent="\t")
+    account.write("go", f"#!/bin/sh\necho '{found}'\n[ $1 != list ]\n").chmod(0o755)
+    variables = {"HUTCH_RUNSC": "source", "PATH": f"{account.home}:/usr/bin:/bin"}
+    done = account.hutch("setup", "gvisor", env=variables)
+    assert (done.returncode, "a module that gVisor needs" in done.stderr) == (1, True), done
 
 
 def test_a_runsc_that_fails_runs_nothing_and_says_so(account):

@@ -17,13 +17,17 @@ die() {
     exit 1
 }
 
-# The module's own go.sum, which its checksum covers, pins everything that it depends on.
+# The module's own go.sum, which its checksum covers, pins everything that it depends on. But
+# `go install` reads no go.sum, so `go list` holds the downloads to it first.
 from_source() {
     command -v go >/dev/null || die "building gVisor needs Go; install it, or set HUTCH_RUNSC=debian"
     echo "Building gVisor $module_version, which takes a few minutes" >&2
     local found
     found=$(go mod download -json "$module@$module_version") || die "cannot fetch gVisor: $found"
     [[ $found == *"\"Sum\": \"$module_sum\""* ]] || die "gVisor's source has the wrong checksum"
+    (cd "$(sed -n 's/^\s*"Dir": "\(.*\)",$/\1/p' <<<"$found")" &&
+        CGO_ENABLED=0 GOWORK=off go list -mod=readonly -deps ./runsc >/dev/null) ||
+        die "a module that gVisor needs cannot be fetched, or has the wrong checksum"
     CGO_ENABLED=0 GOBIN=$PWD go install -trimpath \
         -ldflags="-s -w -X $module/runsc/version.version=$module_version" \
         "$module/runsc@$module_version"
