@@ -18,11 +18,13 @@ take_step() (
 )
 
 # Debian's python3 has no pip until a virtual environment gives it one.
+# A plain -m would run a pip.py of the current folder, and -I would hide a pip of the user's own.
 find_pip() {
-    pip=(python3 -m pip)
+    pip=(python3 -c 'import sys; sys.path = [each for each in sys.path if each]
+import runpy; runpy.run_module("pip", run_name="__main__", alter_sys=True)')
     ! "${pip[@]}" --version &>/dev/null || return 0
-    pip=("$draft/wheels/venv/bin/python" -m pip)
-    python3 -m venv "$draft/wheels/venv" &>/dev/null ||
+    pip=("$draft/wheels/venv/bin/python" -I -m pip)
+    python3 -I -m venv "$draft/wheels/venv" &>/dev/null ||
         die "setting up wasm needs python3 with pip; install python3-pip and try again"
 }
 
