@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-STARTUP_MODULES = frozenset([*sys.modules, "_ssl"])
+STARTUP_MODULES = frozenset([*sys.modules, "_sqlite3", "_ssl"])
 
 import atexit
 import gc
@@ -56,6 +56,7 @@ WARM_UP_ROUNDS = 20
 def prepare(start: bytes) -> int:
     vars(sys)["_hutch_start"] = start.decode()  # for `hutch doctor`
     _supply_descriptor_calls()
+    _supply_randomness_to_sqlite(__import__("_sqlite3"))
     sys.modules["_ssl"] = hutch_wasm_ssl
     for name in PRELOADS.split():
         __import__(name)
@@ -138,6 +139,25 @@ def _supply_descriptor_calls() -> None:
 
     vars(os).update(dup=dup, pipe=pipe)
     vars(socket).update(dup=dup)
+
+
+def _supply_randomness_to_sqlite(module: Any) -> None:
+    """This build of SQLite never seeds its generator, so all runs would draw the same numbers."""
+    plain_connect = module.connect
+
+    def number() -> int:
+        return int.from_bytes(os.urandom(8), "little", signed=True)
+
+    def blob(size: Any) -> bytes:
+        return os.urandom(max(int(size or 1), 1))
+
+    def connect(*arguments: Any, **options: Any) -> Any:
+        connection = plain_connect(*arguments, **options)
+        connection.create_function("random", 0, number)
+        connection.create_function("randomblob", 1, blob)
+        return connection
+
+    module.connect = connect
 
 
 def _look_up_names_without_threads(loop_class: Any) -> None:
