@@ -59,6 +59,8 @@ static void on_healthy(void *context)
         if (!status.environment->interpreters[language])
             log_warning("%s cannot be run: %s", languages[language].name,
                         status.environment->missing[language].text);
+    if (status.traits->unwrapped)
+        log_warning("wasm runs with no native sandbox around it; see `hutch doctor`");
     if (status.traits->soft_reason[0])
         log_warning("memory and CPU limits are soft, because %s; see `hutch doctor`",
                     status.traits->soft_reason);

@@ -20,12 +20,19 @@ int lockdown_outer(bool for_gvisor, struct error *err);
  */
 int lockdown_template(struct error *err);
 
-/* Zero where Landlock is missing, or so old that it would forbid moving files between folders. */
-static inline int lockdown_landlock_abi(void)
+/* Zero where Landlock is missing. */
+static inline int lockdown_landlock_version(void)
 {
     enum { ASK_VERSION = 1 };
     long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, ASK_VERSION);
-    return abi >= 2 ? (int)abi : 0;
+    return abi > 0 ? (int)abi : 0;
+}
+
+/* Zero too where it is so old that it would forbid moving files between folders. */
+static inline int lockdown_landlock_abi(void)
+{
+    int abi = lockdown_landlock_version();
+    return abi >= 2 ? abi : 0;
 }
 
 int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err);

@@ -23,6 +23,7 @@
 struct wasm {
     struct isolation *native;
     bool may_run_bare;
+    bool host_refuses;            /* even a realm that asks for nothing */
     char path[BRIEFING_MAX_PATH]; /* of the installation */
     /* Opened while the server may still be root. */
     int installation;
@@ -36,6 +37,8 @@ struct wasm_realm {
     struct wasm *wasm;
     struct realm_events events;
     struct realm *wrapper;
+    struct error failure; /* the wrapper's */
+    struct realm *probe;  /* an empty one, to tell whether the host is the cause of that */
     bool is_bare;
     int packages;
     char python[BRIEFING_MAX_PATH];
@@ -134,21 +137,60 @@ static bool is_refusal(int code)
     return code == EPERM || code == EACCES || code == ENOSPC || code == ENOSYS || code == EINVAL;
 }
 
+static void run_bare(struct wasm_realm *realm, const struct error *why)
+{
+    struct isolation_traits traits = {
+        .enforcement = "soft", .unwrapped = true, .landlock_abi = lockdown_landlock_version()};
+    (void)snprintf(traits.soft_reason, sizeof traits.soft_reason, "%.*s",
+                   (int)sizeof traits.soft_reason - 1, why->text);
+    realm->is_bare = true;
+    realm->events.up(realm->events.context, &traits);
+}
+
+/* Once the host has allowed a realm, a failure is a fault, and no reason to do without. */
+static bool may_be_refused(const struct wasm *wasm, const struct error *why)
+{
+    return wasm->may_run_bare && !wasm->native->has_worked && is_refusal(why->code);
+}
+
+/* The probe goes on living, and restarting, until the realm is closed. It is heard once. */
+static void report_failure(struct wasm_realm *realm)
+{
+    struct error why = realm->failure;
+    realm->failure.code = 0;
+    if (why.code != 0)
+        realm->events.down(realm->events.context, &why, true);
+}
+
+static void on_probe_up(void *realm, UNUSED const struct isolation_traits *traits)
+{
+    report_failure(realm);
+}
+
+static void on_probe_down(void *context, const struct error *why, UNUSED bool final)
+{
+    struct wasm_realm *realm = context;
+    if (!may_be_refused(realm->wasm, why)) {
+        report_failure(realm);
+        return;
+    }
+    realm->wasm->host_refuses = true;
+    run_bare(realm, why);
+}
+
+/* A folder that cannot be shown fails with the same errnos as a host that forbids namespaces. */
 static void on_wrapper_down(void *context, const struct error *why, bool final)
 {
     struct wasm_realm *realm = context;
-    /* Once the host has allowed a realm, a failure is a fault, and no reason to do without. */
-    realm->is_bare = final && realm->wasm->may_run_bare && !realm->wasm->native->has_worked &&
-                     is_refusal(why->code);
-    if (!realm->is_bare) {
+    struct realm_events probing = {.up = on_probe_up, .down = on_probe_down, .context = realm};
+    realm->failure = *why;
+    if (!final || !may_be_refused(realm->wasm, why))
         realm->events.down(realm->events.context, why, final);
-        return;
-    }
-    struct isolation_traits traits = {
-        .enforcement = "soft", .unwrapped = true, .landlock_abi = lockdown_landlock_abi()};
-    (void)snprintf(traits.soft_reason, sizeof traits.soft_reason, "%.*s",
-                   (int)sizeof traits.soft_reason - 1, why->text);
-    realm->events.up(realm->events.context, &traits);
+    else if (realm->wasm->host_refuses)
+        run_bare(realm, why);
+    else if (native_isolation.realm_open(realm->wasm->native, &(struct realm_spec){0}, probing,
+                                         &realm->probe, &(struct error){0}) < 0)
+        report_failure(realm);
 }
 
 static void realm_close(struct realm *closed)
@@ -156,6 +198,8 @@ static void realm_close(struct realm *closed)
     struct wasm_realm *realm = (struct wasm_realm *)closed;
     if (realm->wrapper)
         native_isolation.realm_close(realm->wrapper);
+    if (realm->probe)
+        native_isolation.realm_close(realm->probe);
     fd_drop(&realm->packages);
     free(realm);
 }
