@@ -14,7 +14,7 @@ import pytest
 
 from conftest import serving
 from differences import SERVE_TLS
-from harness import BINARY, REPOSITORY, Account, artifacts, files, wait_until
+from harness import BINARY, IS_ROOT, REPOSITORY, Account, artifacts, files, wait_until
 from host import Process, wait_for_death
 from indexes import Index
 from targets import Target
@@ -151,9 +151,13 @@ def test_a_call_has_its_files_input_and_variables(either):
 
 def test_it_is_wrapped_wherever_it_can_be(either):
     server = Process(either.pid)
+    assert ("no native sandbox around it" in either.log) == either.is_bare
     with sleeper(either) as guests:
         for guest in guests:
             assert (guest.status["NoNewPrivs"], int(guest.status["CapEff"], 16)) == ("1", 0)
+            # The filter and Landlock hold only the thread that asked for them.
+            assert guest.status["Threads"] == "1"
+            assert not either.is_bare or re.search(r"Max data size +\d", guest.read("limits"))
             assert (len(guest.inner_pids) > len(server.inner_pids)) != either.is_bare
 
 
@@ -172,14 +176,17 @@ def test_no_file_of_the_hosts_is_there(either, user):
 
 def test_runs_share_no_randomness_or_state(either):
     code = """
-        import json, os, random, secrets, tempfile, uuid
+        import json, os, random, secrets, sqlite3, tempfile, uuid
         def main():
             assert not hasattr(json, "mark") and not os.listdir("/tmp")
             json.mark = True
-            return random.random(), secrets.token_hex(), uuid.uuid4().hex, tempfile.mkstemp()[1]
+            drawn = random.random(), secrets.token_hex(), uuid.uuid4().hex, tempfile.mkstemp()[1]
+            base = sqlite3.connect(":memory:")
+            base.execute("create table a (b default (random()), c default (hex(randomblob(8))))")
+            return *drawn, *base.execute("insert into a default values returning *").fetchone()
     """
     draws = [either.call(code) for _ in range(3)]
-    assert len({value for draw in draws for value in draw}) == 12
+    assert len({value for draw in draws for value in draw}) == 18
 
 
 @pytest.mark.parametrize(
@@ -318,6 +325,18 @@ def test_the_tls_device_survives_nonsense(either):
 
 
 @only("wrapped")
+def test_tls_settings_are_fixed_once_the_handshake_begins(either):
+    code = """
+        import os
+        def main():
+            device = os.open("/dev/tls", os.O_RDWR)
+            orders = [b"CHIGH", b"H", b"CHIGH", b"Napi.test", b">"]
+            return [os.write(device, order) and os.read(device, 1)[0] for order in orders]
+    """
+    assert either.call(code) == [0, 2, 1, 1, 0]
+
+
+@only("wrapped")
 def test_a_guests_listener_is_not_on_the_host(either):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -439,6 +458,16 @@ def test_a_host_that_refuses_only_mounts(each_account):
     assert re.search("^warning +around wasm .*no native sandbox", done.stdout, re.MULTILINE)
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="only root can open what its own realms cannot")
+def test_a_folder_that_cannot_be_shown_is_no_reason_to_run_bare(account):
+    setup_dir = share_wasm(account)
+    os.chown(setup_dir, 4321, 4321)
+    setup_dir.chmod(0o700)
+    words = ["run", "-", "--isolation", "wasm", "--setup-dir", setup_dir]
+    done = account.hutch(*words, stdin="print('ran')")
+    assert (done.stdout, f"{setup_dir}/wasm" in done.stderr) == ("", True), done
+
+
 def test_required_cgroups_are_not_done_without(user):
     words = ["run", "-", "--isolation", "wasm", "--cgroups", "require", "--data-dir", "alone"]
     done = user.hutch(*words, stdin="print('ran')", env=user.variables, wrapper=WITHOUT_NAMESPACES)
@@ -465,7 +494,8 @@ def test_a_newer_hutch_works_until_its_snapshot_is_taken(account):
     assert "warning" not in done.stdout
 
 
-def test_a_download_with_another_checksum_is_refused(account):
+def test_set_up_runs_neither_a_forged_download_nor_a_pip_of_the_current_folder(account):
+    account.write("pip.py", "raise SystemExit('the wrong pip')")
     with Index() as index:
         index.wheel("componentize_py", "0.25.1")
         index.wheel("wasmtime", "51.0.0")

@@ -22,6 +22,7 @@ enum {
     MAY_WRITE_FILE = 1 << 1,
     MAY_READ_FILE = 1 << 2,
     MAY_READ_FOLDER = 1 << 3,
+    MAY_ALL_OF_ABI_1 = (1 << 13) - 1,
     MAY_ALL_OF_ABI_2 = (1 << 14) - 1,
     MAY_TRUNCATE = 1 << 14,          /* ABI 3 */
     MAY_CONNECT_TO_SOCKET = 1 << 16, /* ABI 9 */
@@ -206,7 +207,7 @@ int lockdown_confine(const struct confinement *confinement, struct error *err)
 
 static int allow_only_reading(const int *folders, size_t count, struct error *err)
 {
-    uint64_t handled = MAY_ALL_OF_ABI_2;
+    uint64_t handled = MAY_ALL_OF_ABI_1;
     AUTO(fd_drop)
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset < 0)
@@ -224,7 +225,7 @@ int lockdown_wasm(const int *folders, size_t count, struct error *err)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_errno(err, "protect the process");
-    if (lockdown_landlock_abi() > 0 && allow_only_reading(folders, count, err) < 0)
+    if (lockdown_landlock_version() > 0 && allow_only_reading(folders, count, err) < 0)
         return error_result(err);
     return load_filter(wasm_filter, COUNT(wasm_filter), err);
 }

@@ -31,8 +31,10 @@ int gateway_ask(struct host *host, const struct line_question *question, struct 
 }
 
 /* These two return an error of getaddrinfo's. */
-static int find_address(struct host *host, const char *name, int32_t flags, uint32_t *out)
+static int find_address(struct host *host, uint32_t node, int32_t flags, uint32_t *out)
 {
+    /* Checked only now: the guest's code, which find_port runs, could have taken its NUL away. */
+    const char *name = node ? machine_text(&host->machine, node) : NULL;
     struct in_addr literal = {htonl(flags & AI_PASSIVE ? INADDR_ANY : INADDR_LOOPBACK)};
     if (!name || inet_aton(name, &literal)) {
         *out = ntohl(literal.s_addr);
@@ -70,7 +72,6 @@ HOST_CALL(call_getaddrinfo)
     struct abi_addrinfo hints = {0};
     if (arguments[2].address)
         machine_read(machine, arguments[2].address, &hints, sizeof hints);
-    const char *name = arguments[0].address ? machine_text(machine, arguments[0].address) : NULL;
     struct {
         struct abi_addrinfo info;
         struct abi_sockaddr_in to;
@@ -83,7 +84,7 @@ HOST_CALL(call_getaddrinfo)
     int failure = hints.family && hints.family != ABI_AF_INET
                       ? EAI_FAMILY
                       : find_port(host, arguments[1].address, &found.to.port)
-                            ?: find_address(host, name, hints.flags, &address);
+                            ?: find_address(host, arguments[0].address, hints.flags, &address);
     if (failure)
         return (uint32_t)failure;
     found.to.address = htonl(address);

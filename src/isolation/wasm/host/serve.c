@@ -26,6 +26,7 @@
 /* What the runtime's `run` adds to the exit code. hutch_wasm.py repeats them. */
 enum { NEEDS_FINALISING = 1 << 8, RAN_OUT_OF_MEMORY = 1 << 9 };
 #define EXIT_UNFLUSHED 120
+#define OWN_MAPPINGS_MB 256
 
 struct run {
     struct host host; /* first, so that its callbacks can find the rest */
@@ -87,9 +88,24 @@ static _Noreturn void finish(struct host *host, int code)
     say_last(run, FRAME_END, (struct span){(const char *)&end, sizeof end});
 }
 
-/* What a native sandbox would have seen to. */
-static int leave_server(uid_t user, struct error *err)
+/*
+ * The server polls /proc for our size, which misses what is swapped out, and all of it under
+ * hidepid. This is well above what a run within its limits maps.
+ */
+static int cap_memory(struct sandbox_shape shape, struct error *err)
 {
+    rlim_t most = MACHINE_STACK_SIZE +
+                  (OWN_MAPPINGS_MB + 2 * ((rlim_t)shape.memory_mb + shape.disk_mb)) * MIB;
+    /* EPERM: the host's own limit is lower, and stays. */
+    if (setrlimit(RLIMIT_DATA, &(struct rlimit){most, most}) < 0 && errno != EPERM)
+        return error_errno(err, "limit the process's memory");
+    return 0;
+}
+
+/* What a native sandbox would have seen to. */
+static int leave_server(const struct briefing *briefing, struct error *err)
+{
+    uid_t user = briefing->user;
     AUTO(fd_drop) int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (dup2(null, fd) < 0)
@@ -106,13 +122,14 @@ static int leave_server(uid_t user, struct error *err)
         return error_errno(err, "leave the server's session");
     /* A score that is higher already cannot be a fault. */
     (void)file_set(AT_FDCWD, "/proc/self/oom_score_adj", &(struct error){0}, "1000");
-    return 0;
+    return cap_memory(briefing->shape, err);
 }
 
 static int take_briefing(struct briefing *briefing, struct packet_fds *fds,
                          struct shown_folders *shown, struct error *err)
 {
-    (void)fd_close_range(INIT_SERVER_FD + 1, ~0U);
+    if (fd_close_range(INIT_SERVER_FD + 1, ~0U) < 0)
+        return error_errno(err, "close the server's descriptors");
     if (packet_receive(INIT_SERVER_FD, briefing, sizeof *briefing, fds) != sizeof *briefing ||
         fds->count < BRIEFING_INSTALLATION)
         return error_set(err, EPROTO, "no briefing came");
@@ -127,7 +144,7 @@ static int take_briefing(struct briefing *briefing, struct packet_fds *fds,
         shown->opened[shown->count++] = fds->fd[i];
     shown->has_own_packages = fds->count > BRIEFING_PACKAGES;
     layout_find_host_packages(shown, briefing->python);
-    return is_bare ? leave_server(briefing->user, err) : 0;
+    return is_bare ? leave_server(briefing, err) : 0;
 }
 
 static int start_afresh(struct host *host, struct span variables, struct error *err)

@@ -49,6 +49,7 @@ struct tls {
     BIO *incoming; /* the connection owns both */
     BIO *outgoing;
     struct buffer answer;
+    bool has_begun;
 };
 
 struct settings {
@@ -269,6 +270,9 @@ static int show_certificate(struct tls *tls, UNUSED struct span nothing)
     return SSL_ERROR_NONE;
 }
 
+#define SETTING_ORDERS "TKSNEAC"
+#define DRIVING_ORDERS "HRWG"
+
 static int (*const orders[UINT8_MAX + 1])(struct tls *tls, struct span argument) = {
     ['T'] = trust,        ['K'] = identify,        ['S'] = configure,        ['N'] = announce_name,
     ['E'] = expect_name,  ['A'] = offer_protocols, ['C'] = offer_ciphers,    ['<'] = take_records,
@@ -296,7 +300,10 @@ const struct buffer *tls_obey(struct tls *tls, struct span order)
     buffer_truncate(&tls->answer, 0);
     buffer_add(&tls->answer, "", 1);
     openssl.ERR_clear_error();
-    int status = orders[name] ? orders[name](tls, span_from(order, 1)) : SSL_ERROR_SSL;
+    /* OpenSSL does not expect its keys and settings to be replaced under a handshake. */
+    bool is_allowed = orders[name] && !(tls->has_begun && strchr(SETTING_ORDERS, name));
+    tls->has_begun |= is_allowed && strchr(DRIVING_ORDERS, name);
+    int status = is_allowed ? orders[name](tls, span_from(order, 1)) : SSL_ERROR_SSL;
     status = status == SSL_ERROR_SSL ? explain(tls) : status;
     tls->answer.data[0] = (char)status;
     return &tls->answer;
