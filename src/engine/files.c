@@ -109,7 +109,7 @@ static void hear_report(struct file_task *task, const struct frame *frame)
         end(task, NULL);
     } else if (frame->type != REPORT_CHANGE || task->operation != FILE_WATCH ||
                task->entries == 0 || payload.size == 0 ||
-               (unsigned char)payload.data[0] >= CHANGE_COUNT) {
+               (unsigned char)payload.data[0] >= FILE_CHANGE_COUNT) {
         end_in_nonsense(task);
     } else if (task->events.change) {
         task->events.change(task->events.context, (enum file_change)payload.data[0],

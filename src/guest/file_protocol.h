@@ -59,11 +59,11 @@ struct file_status {
 };
 
 enum file_change {
-    CHANGE_CREATE,
-    CHANGE_WRITE,
-    CHANGE_REMOVE,
-    CHANGE_RENAME, /* of the old name; the new one is created */
-    CHANGE_CHMOD,
-    CHANGE_OVERFLOW, /* some changes were lost */
-    CHANGE_COUNT
+    FILE_CHANGE_CREATE,
+    FILE_CHANGE_WRITE,
+    FILE_CHANGE_REMOVE,
+    FILE_CHANGE_RENAME, /* of the old name; the new one is created */
+    FILE_CHANGE_CHMOD,
+    FILE_CHANGE_OVERFLOW, /* some changes were lost */
+    FILE_CHANGE_COUNT
 };

@@ -117,8 +117,8 @@ static void on_entry(void *context, const struct file_entry *entry)
 static void write_change(struct buffer *out, struct e2b_watcher *watcher, enum file_change change,
                          struct span path)
 {
-    static const char *const names[CHANGE_OVERFLOW] = {"CREATE", "WRITE", "REMOVE", "RENAME",
-                                                       "CHMOD"};
+    static const char *const names[FILE_CHANGE_OVERFLOW] = {"CREATE", "WRITE", "REMOVE", "RENAME",
+                                                            "CHMOD"};
     buffer_printf(out, "{\"type\":\"EVENT_TYPE_%s\",\"name\":", names[change]);
     json_write_string(out, path);
     if (watcher->described.size > 0)
@@ -132,7 +132,7 @@ static void on_change(void *context, enum file_change change, struct span path)
     static const struct error overflow = {
         EAGAIN, "changes came faster than they were read, and some were lost; watch again"};
     struct e2b_watcher *watcher = context;
-    if (change >= CHANGE_OVERFLOW) {
+    if (change >= FILE_CHANGE_OVERFLOW) {
         on_ended(watcher, &overflow);
     } else if (watcher->caller) {
         AUTO(buffer_drop) struct buffer event = {0};

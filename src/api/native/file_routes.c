@@ -116,8 +116,8 @@ static void on_entry(void *context, const struct file_entry *entry)
 
 static void on_change(void *context, enum file_change change, struct span path)
 {
-    static const char *const names[CHANGE_COUNT] = {"create", "write", "remove",
-                                                    "rename", "chmod", "overflow"};
+    static const char *const names[FILE_CHANGE_COUNT] = {"create", "write", "remove",
+                                                         "rename", "chmod", "overflow"};
     struct file_call *self = context;
     struct buffer *out = box_call_begin_event(&self->call, "change");
     buffer_printf(out, "{\"type\":\"%s\"", names[change]);

@@ -41,7 +41,8 @@ static char *whole_path(const struct watch *watch, const char *path)
 static int report(struct watch *watch, enum file_change change, const char *path, struct error *err)
 {
     if (watch->job->order.describes &&
-        (change == CHANGE_CREATE || change == CHANGE_WRITE || change == CHANGE_CHMOD)) {
+        (change == FILE_CHANGE_CREATE || change == FILE_CHANGE_WRITE ||
+         change == FILE_CHANGE_CHMOD)) {
         AUTO(string_drop) char *whole = whole_path(watch, path);
         (void)file_job_report_entry(watch->job, AT_FDCWD, whole, whole, err);
     }
@@ -98,7 +99,8 @@ static int add_entry(void *context, const struct tree_entry *entry, struct error
     struct watch *watch = context;
     if (span_starts_with(span_of(entry->name), ASIDE_PREFIX))
         return TREE_SKIP_CONTENTS;
-    if (watch->announces && report(watch, CHANGE_CREATE, entry->path + watch->top_size, err) < 0)
+    if (watch->announces &&
+        report(watch, FILE_CHANGE_CREATE, entry->path + watch->top_size, err) < 0)
         return error_result(err);
     return S_ISDIR(entry->status.st_mode) ? tolerate(add_folder(watch, entry->path, false, err))
                                           : 0;
@@ -115,10 +117,10 @@ static int note_arrival(struct watch *watch, const struct inotify_event *event, 
 {
     /* An upload arrives by a rename, but it is a write. */
     bool uploaded = (event->mask & IN_MOVED_TO) && event->cookie == watch->aside_cookie;
-    if ((!uploaded || watch->aside_is_new) && report(watch, CHANGE_CREATE, path, err) < 0)
+    if ((!uploaded || watch->aside_is_new) && report(watch, FILE_CHANGE_CREATE, path, err) < 0)
         return error_result(err);
     if (!(event->mask & IN_ISDIR))
-        return uploaded ? report(watch, CHANGE_WRITE, path, err) : 0;
+        return uploaded ? report(watch, FILE_CHANGE_WRITE, path, err) : 0;
     if (watch->job->order.depth <= 1)
         return 0;
     AUTO(string_drop) char *whole = whole_path(watch, path);
@@ -128,7 +130,7 @@ static int note_arrival(struct watch *watch, const struct inotify_event *event, 
 static int note(struct watch *watch, const struct inotify_event *event, struct error *err)
 {
     if (event->mask & IN_Q_OVERFLOW)
-        return report(watch, CHANGE_OVERFLOW, "", err);
+        return report(watch, FILE_CHANGE_OVERFLOW, "", err);
     if (event->wd == watch->top_id && (event->mask & (IN_DELETE_SELF | IN_IGNORED)))
         return error_set(err, ENOENT, "%.300s was removed", watch->job->path);
     const struct watched_folder *folder = find_folder(watch, event->wd);
@@ -151,10 +153,10 @@ static int note(struct watch *watch, const struct inotify_event *event, struct e
     if ((event->mask & IN_ISDIR) && (event->mask & (IN_DELETE | IN_MOVED_FROM)))
         forget_folders(watch, path);
     return report(watch,
-                  event->mask & IN_MODIFY       ? CHANGE_WRITE
-                  : event->mask & IN_DELETE     ? CHANGE_REMOVE
-                  : event->mask & IN_MOVED_FROM ? CHANGE_RENAME
-                                                : CHANGE_CHMOD,
+                  event->mask & IN_MODIFY       ? FILE_CHANGE_WRITE
+                  : event->mask & IN_DELETE     ? FILE_CHANGE_REMOVE
+                  : event->mask & IN_MOVED_FROM ? FILE_CHANGE_RENAME
+                                                : FILE_CHANGE_CHMOD,
                   path, err);
 }
 
