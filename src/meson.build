@@ -9,6 +9,7 @@ base_sources = files(
   'base/log.c',
   'base/memory.c',
   'base/packet.c',
+  'base/percent.c',
   'base/random.c',
   'base/span.c',
   'base/utf8.c',

@@ -11,6 +11,14 @@ static inline double clock_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+/* Milliseconds of CPU time that this thread has used. Reading it is a system call. */
+static inline double cpu_clock_ms(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
 /* Microseconds since 1970. */
 static inline uint64_t wall_clock_us(void)
 {

@@ -1,31 +1,18 @@
 #include "net/proxy.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/base64.h"
+#include "base/percent.h"
 
 #define USUAL_PORT 80
-
-static void add_unescaped(struct buffer *out, struct span text)
-{
-    for (size_t i = 0; i < text.size; i++) {
-        char byte = text.data[i];
-        if (byte == '%' && text.size - i > 2 && isxdigit((unsigned char)text.data[i + 1]) &&
-            isxdigit((unsigned char)text.data[i + 2])) {
-            byte = (char)strtol((char[]){text.data[i + 1], text.data[i + 2], 0}, NULL, 16);
-            i += 2;
-        }
-        buffer_add(out, &byte, 1);
-    }
-}
 
 static int read_login(struct span text, struct proxy *proxy, struct error *err)
 {
     AUTO(buffer_drop) struct buffer plain = {0};
     AUTO(buffer_drop) struct buffer encoded = {0};
-    add_unescaped(&plain, text);
+    (void)percent_decode(&plain, text);
     buffer_add_text(&plain, span_contains(text, ":") ? "" : ":");
     base64_encode(&encoded, buffer_span(&plain));
     if (encoded.size >= sizeof proxy->login)

@@ -1,5 +1,6 @@
 """Values are held to JSON Schemas as the jsonschema package holds them."""
 
+import itertools
 import random
 
 import jsonschema
@@ -69,8 +70,44 @@ def test_random_schemas_and_values(planner):
     assert 100 < sum(verdicts) < 300
 
 
+LONG_CLASS = "".join(chr(0x4E00 + 2 * n) for n in range(9000))
+
+
 @pytest.mark.parametrize(
-    ("schema", "value"), [({"pattern": "^(a|a)+$"}, "a" * 60 + "!"), ({"$ref": "#"}, 1)]
+    ("schema", "value"),
+    [
+        ({"pattern": "^(a|a)+$"}, "a" * 60 + "!"),
+        ({"$ref": "#"}, 1),
+        ({"pattern": f"^[{LONG_CLASS}]*$"}, LONG_CLASS[-1] * 100_000),
+    ],
+    ids=["backtracking", "circle", "long class"],
 )
 def test_a_check_that_would_not_end_is_given_up(planner, schema, value):
     assert "too costly" in outcome(planner, schema, value)["message"]
+
+
+def test_the_steps_of_a_plan_share_one_allowance_of_time(planner):
+    args = {"properties": {"text": {"pattern": "^(a|a)+$|!"}}}
+    plan = plan_of(*[("take", {"text": "a" * 18 + "!"})] * 64)
+    reply = planner.ask(plan, features=[function("synthesized", "take", args=args)], retries=0)
+    assert reply["error"]["type"] == "invalid_plan"
+    assert "too costly" in reply["error"]["message"]
+
+
+def spellings_of_a_reference(name):
+    for letters in itertools.product(*[(letter, f"%{ord(letter):x}") for letter in name]):
+        yield {"$ref": "#/" + "".join(letters)}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"pattern": "(ab){900}"}] * 100},
+        {"allOf": list(spellings_of_a_reference("bulkier")), "bulkier": {"required": ["a"] * 9000}},
+    ],
+    ids=["patterns", "references"],
+)
+def test_a_small_schema_cannot_take_much_memory(planner, schema):
+    response = planner.post(features=[function("synthesized", "give", return_type=schema)])
+    assert response.status == 400
+    assert "unfold too far" in response.json["error"]["message"]

@@ -7,6 +7,7 @@
 #include "base/json.h"
 
 #define MAX_SCHEMA_SIZE (64 * KIB)
+#define MAX_CHECK_CPU_MS 250
 
 /* Sets of JSON types. Any integer counts as a number here. */
 #define TYPE_BIT(type) (1U << (type))
@@ -29,9 +30,8 @@ struct placeholders {
 };
 
 /*
- * Fails with EINVAL, saying where and why, or with E2BIG once it has taken a quarter of a second
- * of CPU time. With placeholders, which may be NULL, it fails only if no values in their places
- * could fit.
+ * Fails with EINVAL, saying where and why, or with E2BIG once it has taken MAX_CHECK_CPU_MS.
+ * With placeholders, which may be NULL, it fails only if no values in their places could fit.
  */
 int schema_check(const struct schema *schema, struct span value,
                  const struct placeholders *placeholders, struct error *err);

@@ -3,17 +3,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "agent/plan/schema_parts.h"
+#include "base/clock.h"
 #include "base/memory.h"
 
-#define MAX_CPU_MS 250
 #define MAX_DEPTH 512
 #define MAX_MATCH_HEAP_KIB 16384
 /* Work is counted in bytes walked, and the clock is read once for so many. */
 #define WORK_PER_LOOK (256 * KIB)
 #define WORK_PER_VISIT 64
+#define WORK_PER_PLACEHOLDER (16 * KIB)
+/* A pattern's item cannot be interrupted, and may try all of a long class on each character. */
+#define MAX_WORK_PER_ITEM (256 * MIB)
 #define LEAST_INEXACT 9007199254740992.0
 
 struct checker {
@@ -36,11 +38,9 @@ static bool spend(struct checker *checker, size_t bytes)
 {
     checker->work += bytes + WORK_PER_VISIT;
     if (checker->work >= WORK_PER_LOOK) {
-        struct timespec now;
-        (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-        double now_ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+        double now_ms = cpu_clock_ms();
         checker->deadline_ms =
-            checker->deadline_ms > 0 ? checker->deadline_ms : now_ms + MAX_CPU_MS;
+            checker->deadline_ms > 0 ? checker->deadline_ms : now_ms + MAX_CHECK_CPU_MS;
         checker->exhausted |= now_ms > checker->deadline_ms;
         checker->work = 0;
     }
@@ -91,6 +91,8 @@ static unsigned placeholder_types(struct checker *checker, struct span value)
                          ? placeholders->types_of(placeholders->context, value)
                          : 0;
     checker->doubts += types != 0;
+    if (types)
+        (void)spend(checker, WORK_PER_PLACEHOLDER);
     return types;
 }
 
@@ -178,7 +180,8 @@ static bool equal(struct checker *checker, struct span left, struct span right)
 
 static int on_callout(pcre2_callout_block *block, void *checker)
 {
-    return spend(checker, block->subject_length / 16) ? 0 : PCRE2_ERROR_CALLOUT;
+    size_t work = block->subject_length * (block->next_item_length + 1);
+    return work <= MAX_WORK_PER_ITEM && spend(checker, work / 32) ? 0 : PCRE2_ERROR_CALLOUT;
 }
 
 static bool matches(struct checker *checker, const pcre2_code *pattern, struct span text)

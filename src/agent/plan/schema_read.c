@@ -1,19 +1,22 @@
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "agent/plan/reference.h"
 #include "agent/plan/schema_parts.h"
 #include "base/memory.h"
+#include "base/percent.h"
 
 #define MAX_NODES 4096
 #define MAX_TARGETS 256
+/* Compiled patterns, and parts that are read again for a $ref, may take so many times its size. */
+#define MAX_GROWTH 16
 /* For schema_types_at, which can always answer "anything". */
 #define MAX_VISITS 256
 
 struct reader {
     struct schema *schema;
     size_t node_count;
+    size_t growth;
     /* What each $ref leads to, so that a schema can hold itself. */
     struct target {
         struct span ref;
@@ -32,6 +35,15 @@ static struct schema_node *add_node(struct reader *reader)
     reader->schema->nodes = node;
     reader->node_count++;
     return node;
+}
+
+static int grow(struct reader *reader, size_t size)
+{
+    reader->growth += size;
+    if (reader->growth > MAX_SCHEMA_SIZE + MAX_GROWTH * reader->schema->text.size)
+        return error_set(reader->err, EINVAL,
+                         "the schema's patterns and references unfold too far; simplify them");
+    return 0;
 }
 
 static struct schema_branch *add_branch(struct schema_rule *rule, struct span name)
@@ -113,8 +125,11 @@ static int compile_pattern(struct reader *reader, struct schema_branch *branch)
     PCRE2_SIZE offset = 0;
     branch->pattern = pcre2_compile((PCRE2_SPTR)buffer_text(&branch->name), branch->name.size,
                                     options, &code, &offset, NULL);
-    if (branch->pattern)
-        return 0;
+    if (branch->pattern) {
+        size_t size = 0;
+        (void)pcre2_pattern_info(branch->pattern, PCRE2_INFO_SIZE, &size);
+        return grow(reader, size);
+    }
     PCRE2_UCHAR reason[128];
     (void)pcre2_get_error_message(code, reason, sizeof reason);
     return error_set(reader->err, EINVAL, "is not a regular expression: %s", (char *)reason);
@@ -186,16 +201,12 @@ static int read_map(struct reader *reader, struct schema_rule *rule)
 /* A JSON pointer's segment as it stands in a URI fragment. */
 static void unescape_segment(struct span text, struct buffer *out)
 {
-    for (size_t at = 0; at < text.size; at++) {
-        struct span rest = span_from(text, at);
-        char byte = text.data[at];
-        if (byte == '%' && rest.size > 2 && isxdigit((unsigned char)rest.data[1]) &&
-            isxdigit((unsigned char)rest.data[2])) {
-            byte = (char)strtol((char[]){rest.data[1], rest.data[2], '\0'}, NULL, 16);
-            at += 2;
-        } else if (span_starts_with(rest, "~0") || span_starts_with(rest, "~1")) {
-            byte = text.data[++at] == '0' ? '~' : '/';
-        }
+    AUTO(buffer_drop) struct buffer decoded = {0};
+    (void)percent_decode(&decoded, text);
+    for (size_t at = 0; at < decoded.size; at++) {
+        char byte = decoded.data[at];
+        if (byte == '~' && (decoded.data[at + 1] == '0' || decoded.data[at + 1] == '1'))
+            byte = decoded.data[++at] == '0' ? '~' : '/';
         buffer_add(out, &byte, 1);
     }
 }
@@ -231,6 +242,8 @@ static int read_ref(struct reader *reader, struct schema_rule *rule)
         return error_set(reader->err, EINVAL,
                          "%.*s is not in this schema; point to a part of it, as \"#/$defs/NAME\"",
                          SPAN_FORMAT(rule->value));
+    if (grow(reader, target.size) < 0)
+        return error_result(reader->err);
     struct schema_node *node = add_node(reader);
     branch->node = node;
     reader->targets[reader->target_count++] = (struct target){rule->value, node};
@@ -429,6 +442,8 @@ static unsigned types_at(const struct schema_node *node, struct span path, unsig
         bool needs_all = rule->keyword == KEYWORD_REF || rule->keyword == KEYWORD_ALL_OF;
         if (!needs_all && rule->keyword != KEYWORD_ANY_OF && rule->keyword != KEYWORD_ONE_OF)
             continue;
+        if (*visits > MAX_VISITS)
+            break;
         unsigned joint = needs_all ? ANY_TYPE : 0;
         for (size_t j = 0; j < rule->branch_count; j++) {
             unsigned branch = types_at(rule->branches[j].node, path, visits);

@@ -4,11 +4,25 @@
 
 #include "agent/plan/reference.h"
 #include "agent/plan/salvage.h"
+#include "base/clock.h"
 #include "base/memory.h"
 
 /* How many bytes of results one step's references may walk through. */
 #define MAX_WALK (64 * MIB)
 #define CONTAINERS (TYPE_BIT(JSON_IS_ARRAY) | TYPE_BIT(JSON_IS_OBJECT))
+
+/* A plan is checked in one turn of the event loop, so its steps share one allowance of time. */
+struct draft {
+    const struct steps *earlier;
+    double deadline_ms; /* on the CPU's clock */
+};
+
+static int check_time(const struct draft *draft, struct error *err)
+{
+    if (cpu_clock_ms() > draft->deadline_ms)
+        return error_set(err, E2BIG, "the plan is too costly to check; make it smaller");
+    return 0;
+}
 
 static const struct step *step_with_id(const struct steps *steps, size_t id)
 {
@@ -27,10 +41,11 @@ static unsigned types_of_reference(const void *earlier, struct span string)
 }
 
 /* Leaves each reference in its place. */
-static int check_reference(void *earlier, struct span string, const struct reference *reference,
+static int check_reference(void *context, struct span string, const struct reference *reference,
                            struct span *value, struct error *err)
 {
-    const struct step *source = step_with_id(earlier, reference->step);
+    const struct draft *draft = context;
+    const struct step *source = step_with_id(draft->earlier, reference->step);
     if (!source)
         return error_set(err, EINVAL, "%.*s does not refer to an earlier step",
                          SPAN_FORMAT(string));
@@ -38,7 +53,7 @@ static int check_reference(void *earlier, struct span string, const struct refer
         return error_set(err, EINVAL, "%.*s cannot exist, given the returnType of %s",
                          SPAN_FORMAT(string), source->feature->name);
     *value = string;
-    return 0;
+    return check_time(draft, err);
 }
 
 static int check_code(struct span args, struct error *err)
@@ -53,14 +68,15 @@ static int check_code(struct span args, struct error *err)
     return 0;
 }
 
-static int check_args(const struct steps *earlier, const struct step *step, struct error *err)
+static int check_args(struct draft *draft, const struct step *step, struct error *err)
 {
     AUTO(buffer_drop) struct buffer copy = {0};
     struct span args = buffer_span(&step->args);
-    struct placeholders references = {.types_of = types_of_reference, .context = earlier};
+    struct placeholders references = {.types_of = types_of_reference, .context = draft->earlier};
     if (json_type_of(args) != JSON_IS_OBJECT)
         return error_set(err, EINVAL, "must be an object");
-    if (references_replace(args, check_reference, (void *)earlier, &copy, err) < 0 ||
+    if (check_time(draft, err) < 0 ||
+        references_replace(args, check_reference, draft, &copy, err) < 0 ||
         schema_check(step->feature->args, args, &references, err) < 0)
         return error_result(err);
     return step->feature->type == FEATURE_INTERPRETER ? check_code(args, err) : 0;
@@ -80,11 +96,12 @@ static int find_feature(const struct plan_request *request, struct span name, st
                      name.size > 0 ? " is unknown" : "is missing", buffer_text(&names));
 }
 
-static int read_step(const struct plan_request *request, const struct steps *earlier,
-                     struct span object, struct step *step, struct error *err)
+static int read_step(const struct plan_request *request, struct draft *draft, struct span object,
+                     struct step *step, struct error *err)
 {
     if (json_type_of(object) != JSON_IS_OBJECT)
         return error_set(err, EINVAL, "must be an object with id, functionName and args");
+    const struct steps *earlier = draft->earlier;
     struct span id = json_get(object, "id");
     step->id = earlier->count + 1;
     if ((id.size > 0 && !reference_read_index(id, &step->id)) || step->id == 0 ||
@@ -95,7 +112,7 @@ static int read_step(const struct plan_request *request, const struct steps *ear
     struct span args = json_get(object, "args");
     buffer_add_span(&step->args, json_type_of(args) == JSON_IS_NULL ? span_of("{}") : args);
     step->thought = json_copy_string(json_get(object, "thought"));
-    return check_args(earlier, step, err) < 0 ? error_context(err, "args") : 0;
+    return check_args(draft, step, err) < 0 ? error_context(err, "args") : 0;
 }
 
 /* Structured output needs an object around the array, and a lone step often comes without one. */
@@ -117,11 +134,12 @@ int steps_read(const struct plan_request *request, struct span reply, struct ste
     AUTO(buffer_drop) struct buffer json = {0};
     if (salvage_json(reply, CONTAINERS, &json, err) < 0)
         return error_result(err);
+    struct draft draft = {.earlier = out, .deadline_ms = cpu_clock_ms() + MAX_CHECK_CPU_MS};
     for (struct span rest = list_in(&json), object; json_next_element(&rest, &object);) {
         if (out->count == MAX_STEPS)
             return error_set(err, EINVAL, "a plan may have at most %d steps", MAX_STEPS);
         struct step step = {0};
-        int result = read_step(request, out, object, &step, err);
+        int result = read_step(request, &draft, object, &step, err);
         APPEND(out->items, out->count) = step;
         if (result < 0)
             return error_context(err, "step %zu", out->count);

@@ -9,6 +9,7 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
+#include "base/percent.h"
 
 #define FRAME_HEAD_SIZE 5
 
@@ -57,31 +58,16 @@ bool e2b_read_basic_user(struct span header, struct buffer *out)
     return true;
 }
 
-static bool percent_decode(struct span text, bool plus_is_space, struct buffer *out)
-{
-    for (size_t i = 0; i < text.size; i++) {
-        char byte = text.data[i];
-        if (byte == '%') {
-            if (text.size - i < 3 || !isxdigit((unsigned char)text.data[i + 1]) ||
-                !isxdigit((unsigned char)text.data[i + 2]))
-                return false;
-            byte = (char)strtol((char[]){text.data[i + 1], text.data[i + 2], 0}, NULL, 16);
-            i += 2;
-        } else if (byte == '+' && plus_is_space) {
-            byte = ' ';
-        }
-        if (byte == '\0')
-            return false;
-        buffer_add(out, &byte, 1);
-    }
-    return true;
-}
-
 /* The SDKs encode each side, and then make a form of the results. */
 static bool decode_twice(struct span text, struct buffer *out)
 {
     AUTO(buffer_drop) struct buffer once = {0};
-    return percent_decode(text, true, &once) && percent_decode(buffer_span(&once), false, out);
+    AUTO(buffer_drop) struct buffer spaced = {0};
+    size_t start = out->size;
+    for (size_t i = 0; i < text.size; i++)
+        buffer_add(&spaced, text.data[i] == '+' ? " " : &text.data[i], 1);
+    return percent_decode(&once, buffer_span(&spaced)) && percent_decode(out, buffer_span(&once)) &&
+           !span_has_nul(span_from(buffer_span(out), start));
 }
 
 bool e2b_read_metadata_filter(struct span argument, struct buffer *out)
