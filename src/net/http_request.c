@@ -158,3 +158,8 @@ void http_charge(struct http_request *request, size_t size)
     request->charged += size;
     request->server->buffered += size;
 }
+
+bool http_has_room(const struct http_request *request, size_t size)
+{
+    return request->server->buffered + size <= HTTP_MAX_BUFFERED;
+}

@@ -148,7 +148,6 @@ static void drop_body(struct http_request *request)
 /* No reply can be queued in the middle of a body, so one that is too large is read and dropped. */
 static enum MHD_Result receive_body(struct http_request *request, const char *bytes, size_t size)
 {
-    struct http_server *server = request->server;
     if (request->receive) {
         if (request->abandoned)
             return MHD_NO;
@@ -158,7 +157,7 @@ static enum MHD_Result receive_body(struct http_request *request, const char *by
         return MHD_YES;
     }
     bool too_large = request->body.size + size > request->max_body;
-    if (request->discarded == 0 && !too_large && server->buffered + size <= HTTP_MAX_BUFFERED) {
+    if (request->discarded == 0 && !too_large && http_has_room(request, size)) {
         buffer_add(&request->body, bytes, size);
         http_charge(request, size);
         return MHD_YES;

@@ -67,6 +67,8 @@ void http_resume_body(struct http_request *request);
 
 /* Counts memory that the handler holds until the reply is sent toward HTTP_MAX_BUFFERED. */
 void http_charge(struct http_request *request, size_t size);
+/* Whether so much more fits within that. */
+bool http_has_room(const struct http_request *request, size_t size);
 
 /* For the coming reply. Both strings are copied. */
 void http_add_header(struct http_request *request, const char *name, const char *value);

@@ -7,19 +7,24 @@ import hashlib
 import http.client
 import json
 import random
+import select
 import struct
 import time
 from urllib.parse import urlencode
 
 import pytest
 
+from conftest import serving
 from harness import Response, b64, wait_until
 from images import Image, file, shell_layer, tar
+from isolations import SETUP_DIR
 from sandboxes import Sandbox
 
 START = "/process.Process/Start"
+SEND_INPUT = "/process.Process/SendInput"
 STREAM_INPUT = "/process.Process/StreamInput"
 STAT = "/filesystem.Filesystem/Stat"
+JSON = {"Content-Type": "application/json"}
 FRAMED = {"Content-Type": "application/connect+json"}
 BYTES = {"Content-Type": "application/octet-stream"}
 FORM = {"Content-Type": "multipart/form-data; boundary=cut"}
@@ -186,6 +191,19 @@ def test_a_signature_finds_its_sandbox_and_holds_only_for_its_terms(server, box,
     assert box.request("GET", "/files?path=a").body == b"old"
 
 
+def test_a_token_of_another_sandbox_does_not_revive_an_expired_signature(server, box):
+    url = box.signed("a", "read", int(time.time()) - 1)
+    with Box(server) as own, server.connect() as connection:
+        connection.sendall(
+            f"GET {url} HTTP/1.1\r\nHost: localhost\r\nX-Access-Token: {own.token}\r\n"
+            "Transfer-Encoding: chunked\r\n\r\n".encode()
+        )
+        own.kill()
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(b"0\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 401"
+
+
 def test_the_host_of_a_port_leads_to_it_with_the_traffic_token(box, other):
     box.stream(START, shell("python3 -m http.server 8000 -b 127.0.0.1 &>/dev/null &"))
     domain = box.created["domain"]
@@ -242,10 +260,29 @@ def test_a_silent_process_gets_keepalives_an_open_stdin_and_sigterm(box):
     assert closing == (2, {})
 
 
+def test_input_whose_sender_hangs_up_does_not_pile_up(box):
+    reader = {"process": {"tag": "late"}}
+    script = "until [ -e /tmp/go ]; do sleep 0.05; done; wc -c"
+    body = json.dumps({**reader, "input": {"stdin": b64(bytes(2**21))}})
+    headers = {"E2b-Sandbox-Id": box.id, "X-Access-Token": box.token}
+    with box.open("POST", START, shell(script, tag="late"), FRAMED) as response:
+        events = frames(response)
+        next(events)
+        for _ in range(3):
+            sender = http.client.HTTPConnection("127.0.0.1", box.server.port)
+            with contextlib.closing(sender):
+                sender.request("POST", SEND_INPUT, body, {**headers, **JSON})
+                assert not select.select([sender.sock], [], [], 0.2)[0]
+        box.output("touch /tmp/go")
+        assert box.request("POST", SEND_INPUT, {**reader, "input": {"stdin": "eA=="}}).json == {}
+        assert box.request("POST", "/process.Process/CloseStdin", reader).json == {}
+        assert int(base64.b64decode(next(events)[1]["event"]["data"]["stdout"])) == 2**21 + 1
+
+
 def test_a_waiting_cell_gets_its_headers_at_once_and_no_line_is_blank(box):
     with contextlib.ExitStack() as first:
         first.enter_context(box.open("POST", "/execute", {"code": "!sleep 600"}))
-        with box.open("POST", "/execute", {"code": "print('\\n')"}) as second:
+        with box.open("POST", "/execute", {"code": "print()"}) as second:
             assert second.status == 200
             first.close()
             types = [json.loads(line)["type"] for line in second]
@@ -434,6 +471,28 @@ def test_tokens_outlast_the_server_and_are_needed_without_a_key(account, start_s
     assert anonymous(server, "GET", guess).status == 401
     wait_until(lambda: anonymous(server, "GET", guess).status == 429, "guessing is limited")
     assert made.request("GET", "/files?path=a").status == 200
+
+
+@pytest.mark.slow
+def test_sandboxes_get_the_servers_isolation():
+    settings = {"isolation": "gvisor", "setup_dir": SETUP_DIR, "pool_size": 1}
+    with serving(warm=False, **settings) as server, Box(server) as box:
+        assert server.get(f"/v1/sandboxes/{box.id}").json["isolation"] == "gvisor"
+        watch = box.request("POST", "/filesystem.Filesystem/CreateWatcher", {"path": "~"}).json
+        upload = box.request("POST", "/files?path=a", b"6", {**BYTES, "X-Metadata-Kind": "digit"})
+        assert (upload.status, "attribute e2b.kind" in upload.json["message"]) == (501, True)
+        assert box.request("POST", "/files?path=a", b"6", BYTES).status == 200
+        assert box.output("pwd; cat a") == "/home/user\n6"
+        wait_until(
+            lambda: box.request("POST", "/filesystem.Filesystem/GetWatcherEvents", watch).json[
+                "events"
+            ],
+            "a change",
+        )
+        assert control(server, "POST", f"/sandboxes/{box.id}/pause").status == 204
+        assert control(server, "POST", f"/sandboxes/{box.id}/connect").status == 201
+        cell = box.request("POST", "/execute", {"code": "int(open('a').read()) * 7"})
+        assert b'"text":"42"' in cell.body
 
 
 def test_the_dialect_can_be_switched_off(start_server):

@@ -57,8 +57,13 @@ struct box *e2b_find_target(struct api *api, const struct http_request *request)
     struct box *box = NULL;
     if (id.data)
         return boxes_find(boxes, id, &box, &(struct error){0}) == 0 ? box : NULL;
+    /*
+     * By one secret only. A request is looked up again when its body ends, and must not then fall
+     * from the sandbox that let it in to another, for which it has an expired signature.
+     */
+    bool is_signed = http_query(request, "signature").size > 0;
     while ((box = boxes_next(boxes, box)))
-        if (shows_token(request, box) || shows_signature(request, box))
+        if (is_signed ? shows_signature(request, box) : shows_token(request, box))
             break;
     return box;
 }

@@ -13,6 +13,8 @@ struct process_call {
     bool has_terminal;
     /* Of a call that brings input. No reply can be given before the end of its body. */
     struct buffer frames;
+    size_t charged;      /* the most that they have held */
+    struct buffer input; /* that waits for its turn */
     bool body_ended;
     struct error failure;
 };
@@ -22,6 +24,7 @@ static void release(struct e2b_call *call)
     struct process_call *self = (struct process_call *)call;
     attachment_drop(&self->attachment);
     buffer_drop(&self->frames);
+    buffer_drop(&self->input);
 }
 
 static void hold(struct e2b_call *call, bool held)
@@ -254,10 +257,21 @@ static bool has_backlog(const struct process_call *self)
            command_backlog(attachment_command(self->attachment)) > 0;
 }
 
-/* The reply waits for the backlog, so that no series of requests can pile input up. */
+/* Input stays with its request while there is a backlog, so that hanging up cannot pile it up. */
+static void pass_input(struct process_call *self)
+{
+    if (self->input.size == 0 || has_backlog(self))
+        return;
+    if (!self->failure.code)
+        (void)command_write(attachment_command(self->attachment), buffer_span(&self->input),
+                            &self->failure);
+    buffer_drop(&self->input);
+}
+
 static void conclude_input(void *context)
 {
     struct process_call *self = context;
+    pass_input(self);
     if (has_backlog(self))
         return;
     http_resume_body(self->call.base.request);
@@ -294,7 +308,7 @@ static int choose_reader(struct process_call *self, struct fields *message, stru
     return 0;
 }
 
-static int write_input(struct process_call *self, struct fields *message, struct error *err)
+static int read_input(struct process_call *self, struct fields *message, struct error *err)
 {
     AUTO(fields_drop) struct fields input = e2b_fields_within(message, "input");
     AUTO(buffer_drop) struct buffer encoded = {0};
@@ -305,13 +319,15 @@ static int write_input(struct process_call *self, struct fields *message, struct
         fields_reject(&input, "input", "must have stdin or pty, in padded base64");
     if (e2b_fields_check(&input, err) < 0)
         return error_result(err);
-    return command_write(attachment_command(self->attachment), buffer_span(&bytes), err);
+    buffer_add_span(&self->input, buffer_span(&bytes));
+    /* A closed stdin is refused at once. */
+    return command_write(attachment_command(self->attachment), span_of(""), err);
 }
 
 static int send_input(void *context, struct fields *message, struct error *err)
 {
     struct process_call *self = context;
-    if (choose_reader(self, message, err) == 0 && write_input(self, message, err) == 0) {
+    if (choose_reader(self, message, err) == 0 && read_input(self, message, err) == 0) {
         self->body_ended = true;
         conclude_input(self);
         return 0;
@@ -330,21 +346,35 @@ static int take_input_frame(struct process_call *self, struct span frame, struct
         return error_result(err);
     if (starts == (self->attachment != NULL))
         return error_set(err, EINVAL, "the first frame, and no other, must be `start`");
-    return starts ? choose_reader(self, &first, err) : write_input(self, &data, err);
+    return starts ? choose_reader(self, &first, err) : read_input(self, &data, err);
+}
+
+/* A frame is kept until it is whole, so it counts as a body does. */
+static int keep_bytes(struct process_call *self, struct span bytes, struct error *err)
+{
+    struct http_request *request = self->call.base.request;
+    size_t size = self->frames.size + bytes.size;
+    size_t more = size > self->charged ? size - self->charged : 0;
+    if (!http_has_room(request, more))
+        return error_set(err, EBUSY, "the server holds too many bodies; try again shortly");
+    http_charge(request, more);
+    self->charged += more;
+    buffer_add_span(&self->frames, bytes);
+    return 0;
 }
 
 static void on_input_bytes(void *context, struct span bytes)
 {
     struct process_call *self = context;
-    if (self->failure.code)
+    if (self->failure.code || keep_bytes(self, bytes, &self->failure) < 0)
         return;
-    buffer_add_span(&self->frames, bytes);
     struct span rest = buffer_span(&self->frames);
     for (struct span frame; connect_frame_next(&rest, &frame, &self->failure) > 0;)
         if (take_input_frame(self, frame, &self->failure) < 0)
             break;
     if (rest.size < self->frames.size)
         buffer_consume(&self->frames, self->frames.size - rest.size);
+    pass_input(self);
     if (has_backlog(self))
         http_pause_body(self->call.base.request);
 }
