@@ -157,8 +157,8 @@ static int start_afresh(struct host *host, struct span variables, struct error *
 
 static int get_ready(struct host *host, struct error *err)
 {
-    struct briefing briefing;
-    struct packet_fds fds;
+    struct briefing briefing = {0};
+    struct packet_fds fds = {0};
     struct shown_folders shown = {0};
     if (take_briefing(&briefing, &fds, &shown, err) < 0)
         return error_result(err);
