@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void *require(void *memory)
 {
@@ -31,6 +32,11 @@ char *string_format(const char *format, ...)
     int length = vasprintf(&string, format, arguments);
     va_end(arguments);
     return require(length < 0 ? NULL : string);
+}
+
+char *string_copy(const char *string)
+{
+    return string ? require(strdup(string)) : NULL;
 }
 
 void string_drop(char **string)

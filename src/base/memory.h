@@ -8,6 +8,8 @@
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t size);
 __attribute__((returns_nonnull)) void *memory_resize(void *memory, size_t size);
 __attribute__((returns_nonnull)) PRINTF(1, 2) char *string_format(const char *format, ...);
+/* NULL for NULL. */
+char *string_copy(const char *string);
 
 /* Suits AUTO(string_drop). */
 void string_drop(char **string);

@@ -164,11 +164,6 @@ static void on_output(void *context, enum stream stream, struct span bytes)
     attachments_wake(command);
 }
 
-static char *copy_of(const char *text)
-{
-    return text ? string_format("%s", text) : NULL;
-}
-
 int command_start(struct commands *commands, const struct command_request *request,
                   struct command_events events, struct attachment **out, struct error *err)
 {
@@ -187,9 +182,9 @@ int command_start(struct commands *commands, const struct command_request *reque
     struct event_base *loop = service_loop(commands->service);
     *command = (struct command){.commands = commands,
                                 .loop = loop,
-                                .info = {.folder = copy_of(spec->folder),
-                                         .user = copy_of(spec->user),
-                                         .tag = copy_of(request->tag),
+                                .info = {.folder = string_copy(spec->folder),
+                                         .user = string_copy(spec->user),
+                                         .tag = string_copy(request->tag),
                                          .options = spec->options,
                                          .background = request->background},
                                 .process = process,

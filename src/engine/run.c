@@ -96,7 +96,7 @@ static struct buffer copy_bytes(const struct buffer *bytes)
 struct run_request run_request_copy(const struct run_request *request)
 {
     struct run_request copy = *request;
-    copy.environment = request->environment ? span_copy(span_of(request->environment)) : NULL;
+    copy.environment = string_copy(request->environment);
     struct buffer *buffers[] = {&copy.command, &copy.code,      &copy.arguments,     &copy.outputs,
                                 &copy.input,   &copy.variables, &copy.artifact_paths};
     for (size_t i = 0; i < COUNT(buffers); i++)

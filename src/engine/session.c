@@ -340,8 +340,8 @@ int session_create(struct sessions *sessions, const char *name, const struct pro
         .spec = {.arguments = {span_copy(spec->arguments), spec->arguments.size},
                  .variables = {span_copy(spec->variables), spec->variables.size},
                  .without_default_variables = spec->without_default_variables,
-                 .folder = spec->folder ? string_format("%s", spec->folder) : NULL,
-                 .user = spec->user ? string_format("%s", spec->user) : NULL},
+                 .folder = string_copy(spec->folder),
+                 .user = string_copy(spec->user)},
         .wake = event_new(service_loop(sessions->service), -1, 0, on_wake, session),
     };
     TAILQ_INIT(&session->calls);

@@ -57,7 +57,7 @@ static void set_labels(char **labels, const char *batch, const char *sandbox, co
 {
     const char *texts[BY_COUNT] = {batch, sandbox, agent_run};
     for (size_t i = 0; i < BY_COUNT; i++)
-        labels[i] = texts[i] ? span_copy(span_of(texts[i])) : NULL;
+        labels[i] = string_copy(texts[i]);
 }
 
 static void drop_labels(char **labels)

@@ -119,20 +119,15 @@ int model_spec_read(const struct models *models, struct span object, struct mode
     return 0;
 }
 
-static char *copy_of(const char *text)
-{
-    return text ? span_copy(span_of(text)) : NULL;
-}
-
 struct model_spec model_spec_copy(const struct model_spec *spec)
 {
     struct model_spec copy = *spec;
-    copy.name = copy_of(spec->name);
-    copy.tags.batch = copy_of(spec->tags.batch);
-    copy.tags.task = copy_of(spec->tags.task);
-    copy.tags.agent_run = copy_of(spec->tags.agent_run);
-    copy.url = copy_of(spec->url);
-    copy.key = copy_of(spec->key);
+    copy.name = string_copy(spec->name);
+    copy.tags.batch = string_copy(spec->tags.batch);
+    copy.tags.task = string_copy(spec->tags.task);
+    copy.tags.agent_run = string_copy(spec->tags.agent_run);
+    copy.url = string_copy(spec->url);
+    copy.key = string_copy(spec->key);
     copy.replay = (struct buffer){0};
     if (spec->replay.size > 0)
         buffer_add_span(&copy.replay, buffer_span(&spec->replay));

@@ -226,11 +226,6 @@ static void make_room(struct agents *agents)
     }
 }
 
-static char *copy_of(const char *text)
-{
-    return text ? span_copy(span_of(text)) : NULL;
-}
-
 int agents_submit(struct agents *agents, struct agent_request *request, struct agent_run **out,
                   struct error *err)
 {
@@ -248,13 +243,13 @@ int agents_submit(struct agents *agents, struct agent_request *request, struct a
     uint64_t now = wall_clock_us();
     agents->last_created_us = now > agents->last_created_us ? now : agents->last_created_us + 1;
     string_drop(&tags->agent_run);
-    tags->agent_run = copy_of(id.text);
+    tags->agent_run = string_copy(id.text);
     struct agent_run *run = *out = NEW(struct agent_run);
     *run = (struct agent_run){.agents = agents,
                               .id = id,
                               .created_us = agents->last_created_us,
-                              .batch = copy_of(tags->batch),
-                              .task_id = copy_of(tags->task),
+                              .batch = string_copy(tags->batch),
+                              .task_id = string_copy(tags->task),
                               .sample = tags->sample};
     agents->count++;
     agents->unfinished++;

@@ -17,11 +17,6 @@ static bool is_given(struct span value)
     return json_type_of(value) != JSON_IS_NULL;
 }
 
-static char *copy_of(const char *text)
-{
-    return text ? span_copy(span_of(text)) : NULL;
-}
-
 /* Leaves *out alone if the member is absent. Never quotes it, since it may be a key. */
 static int read_text(struct span object, const char *name, char **out, struct error *err)
 {
@@ -97,7 +92,7 @@ static int read_feature(struct span object, struct engine *engine, struct featur
         read_text(object, "name", &out->name, err) < 0 ||
         read_text(object, "description", &out->description, err) < 0)
         return error_result(err);
-    out->name = out->name ?: copy_of(is_interpreter ? USUAL_INTERPRETER : "");
+    out->name = out->name ?: string_copy(is_interpreter ? USUAL_INTERPRETER : "");
     size_t size = strlen(out->name);
     if (size == 0 || size > MAX_NAME_SIZE || strspn(out->name, NAME_CHARACTERS) != size)
         return error_set(err, EINVAL,
@@ -147,10 +142,10 @@ static int read_model(struct span object, struct plan_model usual,
         read_text(object, "key", &out->key, err) < 0)
         return error_result(err);
     if (!out->url && !out->key) {
-        out->url = copy_of(usual.url);
-        out->key = copy_of(usual.key);
+        out->url = string_copy(usual.url);
+        out->key = string_copy(usual.key);
     }
-    out->name = out->name ?: copy_of(usual.name);
+    out->name = out->name ?: string_copy(usual.name);
     if (upstreams_check(upstreams, (struct upstream_choice){out->name, out->url, out->key}, err) <
         0) {
         err->code = out->url || out->key ? EINVAL : ENODEV;

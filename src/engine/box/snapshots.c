@@ -248,7 +248,7 @@ struct box_task *box_snapshot(struct box *box, const char *name, struct box_task
         return NULL;
     struct snapshot *snapshot = NEW(struct snapshot);
     *snapshot = (struct snapshot){.id = id_generate(&boxes->queue->directory->node_prefix),
-                                  .name = name ? span_copy(span_of(name)) : NULL,
+                                  .name = string_copy(name),
                                   .sandbox = span_copy(span_of(box_id(box))),
                                   .created_us = boxes_stamp(boxes)};
     snapshots_add(boxes, snapshot);
