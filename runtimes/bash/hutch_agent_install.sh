@@ -84,8 +84,13 @@ step_prepare() {
 
 step_clone() {
     local url=${1%%#*} target=$agent/source
-    [[ $1 == *#* ]] || exec git clone --quiet --depth 1 -- "$url" "$target"
-    git clone --quiet --no-checkout -- "$url" "$target"
+    local options=(--no-checkout)
+    [[ $1 == *#* ]] || options=(--depth 1)
+    git clone --quiet "${options[@]}" -- "$url" "$target"
+    # The agent can read all that is kept, so the URL's login must go.
+    [[ ! $url =~ ^([a-z]+://)[^/]*@(.*) ]] ||
+        git -C "$target" remote set-url origin "${BASH_REMATCH[1]}${BASH_REMATCH[2]}"
+    [[ $1 == *#* ]] || return 0
     local commit
     commit=$(git -C "$target" rev-parse --quiet --verify "origin/${1#*#}^{commit}" ||
         git -C "$target" rev-parse --quiet --verify "${1#*#}^{commit}") ||

@@ -72,7 +72,7 @@ bool http_has_room(const struct http_request *request, size_t size);
 
 /* For the coming reply. Both strings are copied. */
 void http_add_header(struct http_request *request, const char *name, const char *value);
-/* Takes over the body. A held request may be finished before this returns. */
+/* Takes over the body. Before this returns, any request may be handled or finished, this too. */
 void http_reply(struct http_request *request, unsigned status, const char *content_type,
                 struct buffer *body);
 

@@ -88,15 +88,28 @@ def test_apply_stays_within_a_project_that_is_part_of_a_repository(agent, projec
     assert (project / "calc.py").read_text() == BUGGY["calc.py"]
 
 
-@pytest.mark.parametrize("path", ["../canary", ".git/hooks/pre-commit", "link/canary"])
-def test_forged_patch_cannot_reach_beyond_the_projects_files(agent, project, path):
-    (project / "link").symlink_to("..")
-    forged = f"diff --git a/{path} b/{path}\nnew file mode 100755\n"
-    forged += f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n"
+def apply_forged(agent, project, *paths):
+    """Has the agent pass off a patch that makes these files."""
+    forged = ""
+    for path in paths:
+        forged += f"diff --git a/{path} b/{path}\nnew file mode 100755\n"
+        forged += f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n"
     task = f"""cd /.agent/tools; rm git; echo '#!/bin/sh
         [ "$1" != diff ] || printf %s "{forged}"' > git; chmod +x git"""
     done = agent("run", "toy.yaml", "--project", project, "--task", task, "--apply")
-    assert done.stdout == forged and "does not apply" in done.stderr and done.returncode == 125
+    assert done.stdout == forged and done.returncode == 125
+    return done.stderr
+
+
+def test_patch_that_is_applied_in_part_is_not_called_harmless(agent, project):
+    said = apply_forged(agent, project, "made", "made/beneath")
+    assert (project / "made").exists() and "partway" in said and "as it was" not in said
+
+
+@pytest.mark.parametrize("path", ["../canary", ".git/hooks/pre-commit", "link/canary"])
+def test_forged_patch_cannot_reach_beyond_the_projects_files(agent, project, path):
+    (project / "link").symlink_to("..")
+    assert "does not apply" in apply_forged(agent, project, path)
     assert not (project / path).exists()
 
 

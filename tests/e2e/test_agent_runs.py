@@ -1,5 +1,6 @@
 """Agent runs over the API, with toy agents."""
 
+import contextlib
 import os
 import random
 
@@ -300,6 +301,29 @@ def test_deleted_sandbox_ends_its_run(server):
     assert (done["error"]["type"], done["output"]) == ("sandbox_lost", "ready\n")
 
 
+def test_sandbox_lost_while_scoring_is_no_score_and_resume_tries_again(server):
+    fields = {"batch": "lost", "task_id": "t", "resume": True}
+    run = Run.start(server, "true", score="echo ready; sleep 600", **fields)
+    wait_until(lambda: ok(run.get())["score_output"], "the score runs")
+    ok(server.request("DELETE", f"/v1/sandboxes/{ok(run.get())['sandbox']}"))
+    error = run.wait()["error"]
+    assert error and (error["type"], error["step"]) == ("sandbox_lost", "score")
+    assert finish(server, "true", score="true", **fields)["score"]["status"] == "ok"
+
+
+def test_all_who_wait_get_the_result_though_each_deletes_it_at_once(server):
+    run = Run.start(server, "echo ready; sleep 600").wait_for_output("ready")
+    head = f"HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.key}\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        waiters = [stack.enter_context(server.connect()) for _ in range(6)]
+        for waiter in waiters:
+            waiter.sendall(f"GET {run.path}?wait=true {head}DELETE {run.path} {head}".encode())
+        sandbox = ok(run.get())["sandbox"]
+        ok(server.request("DELETE", f"/v1/sandboxes/{sandbox}"))
+        assert [waiter.recv(12) for waiter in waiters] == [b"HTTP/1.1 200"] * 6
+        wait_until(lambda: run.get().status == 404, "the run is deleted")
+
+
 def test_result_files_are_bounded_and_only_the_sandboxes(server, tmp_path):
     (tmp_path / "canary").write_text("the host's")
     task = f"""
@@ -412,6 +436,9 @@ def test_source_comes_from_git_or_an_upload(server, index, tmp_path):
         done = finish(server, "any", recipe=text, source_upload=upload(server, source))
         assert done["output"] == (source / "version").read_text()
         assert done["installed_before"] == was_installed
+    search = 'run: grep -r "$task" "$source_dir" || cat "$source_dir/version"'
+    private = f"{index.url}/agent.git#v1".replace("://", "://user:canary@")
+    assert finish(server, "canary", recipe=search, source=private)["output"] == "1\n"
     missing = finish(server, "any", recipe=text, source=f"{index.url}/agent.git#v9")
     assert "no branch, tag or commit v9" in missing["error"]["message"]
 

@@ -124,14 +124,18 @@ static bool is_same_tag(const char *left, const char *right)
 /* False for a run whose outcome says nothing about the agent. */
 static bool was_fair_try(const struct agent_run *run)
 {
+    static const char *const mishaps[] = {"cancelled", "interrupted", "controller_timeout",
+                                          "sandbox_lost", "disk_full"};
     if (run->runner)
         return !run->runner->is_cancelled;
     struct span summary = buffer_span(&run->summary);
     struct span type = json_get(json_get(summary, "error"), "type");
+    for (size_t i = 0; i < COUNT(mishaps); i++)
+        if (json_string_is(type, mishaps[i]))
+            return false;
     double agent_ms = 0;
     return span_to_number(json_get(json_get(summary, "usage"), "agent_ms"), &agent_ms) &&
-           agent_ms > 0 && !json_string_is(type, "cancelled") &&
-           !json_string_is(type, "interrupted") && !json_string_is(type, "controller_timeout");
+           agent_ms > 0;
 }
 
 static struct agent_run *find_earlier(const struct agents *agents, const struct model_tags *tags)

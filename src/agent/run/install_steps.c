@@ -80,7 +80,8 @@ char *installation_name(const struct agents *agents, const char *agent, const st
     add_hash(&name, &text);
 
     AUTO(string_drop) char *environment = choose_environment(agents->engine, recipe);
-    buffer_truncate(&text, 0);
+    /* With the commands again: half the digits are few enough to forge another recipe's. */
+    buffer_add(&text, "", 1);
     buffer_add_entry(&text, environment);
     buffer_add_span(&text, source_digest.size > 0 ? source_digest : span_of(recipe->source));
     add_hash(&name, &text);

@@ -193,6 +193,12 @@ static void fail_run(struct runner *runner, const struct outcome *outcome, const
                             strcmp(step, "run") == 0 ? "the agent" : step);
 }
 
+/* False if the command was cut short by something that it had no part in. */
+static bool is_verdict(const struct outcome *outcome)
+{
+    return !span_list_has(span_of("cancelled sandbox_lost disk_full"), ' ', span_of(outcome->type));
+}
+
 static void leave_step(struct runner *runner)
 {
     const struct step *step = runner_step(runner);
@@ -218,7 +224,7 @@ static void leave_step(struct runner *runner)
         close_note(runner, outcome->status);
         claim_release(runner, outcome->status == AGENT_CANCELLED ? NULL : &outcome->why);
         /* Failing tests are a score, and no fault of the run's. */
-        if (step->time != SCORING || outcome->status == AGENT_CANCELLED)
+        if (step->time != SCORING || !is_verdict(outcome))
             fail_run(runner, outcome, step->name);
     }
     runner->step++;

@@ -93,6 +93,28 @@ void report_patch(struct span run)
         (void)fwrite(buffer_text(&patch), 1, patch.size, stdout);
 }
 
+/* Returns 1 if git fails. The option may be NULL. */
+static int git_apply(int patch, const char *folder, char *option, struct error *err)
+{
+    /*
+     * git refuses paths that lead out of the folder or into .git. Without a repository, the paths
+     * start from the folder, and no filter of the user's is run on the agent's bytes.
+     */
+    char *words[] = {"git", "-C", (char *)folder, "apply", "--whitespace=nowarn", option, NULL};
+    char *variables[] = {"GIT_DIR=/dev/null", "GIT_CONFIG_NOSYSTEM=1", NULL};
+    posix_spawn_file_actions_t actions;
+    pid_t git = 0;
+    int status = -1;
+    if (lseek(patch, 0, SEEK_SET) < 0)
+        return error_errno(err, "apply the patch");
+    (void)posix_spawn_file_actions_init(&actions);
+    (void)posix_spawn_file_actions_adddup2(&actions, patch, STDIN_FILENO);
+    errno = posix_spawnp(&git, "git", &actions, NULL, words, variables);
+    int result = errno ? error_errno(err, "cannot start git to apply the patch") : 0;
+    (void)posix_spawn_file_actions_destroy(&actions);
+    return result < 0 ? result : TEMP_FAILURE_RETRY(waitpid(git, &status, 0)) < 0 || status != 0;
+}
+
 int apply_patch(struct span run, const char *folder, struct error *err)
 {
     AUTO(buffer_drop) struct buffer patch = {0};
@@ -100,23 +122,16 @@ int apply_patch(struct span run, const char *folder, struct error *err)
     if (patch.size == 0)
         return 0;
     AUTO(fd_drop) int file = memfd_create("patch", MFD_CLOEXEC);
-    if (file < 0 || fd_write_all(file, patch.data, patch.size) < 0 || lseek(file, 0, SEEK_SET) < 0)
+    if (file < 0 || fd_write_all(file, patch.data, patch.size) < 0)
         return error_errno(err, "apply the patch");
-    /*
-     * git refuses paths that lead out of the folder or into .git. Without a repository, the paths
-     * start from the folder, and no filter of the user's is run on the agent's bytes.
-     */
-    char *words[] = {"git", "-C", (char *)folder, "apply", "--whitespace=nowarn", NULL};
-    char *variables[] = {"GIT_DIR=/dev/null", "GIT_CONFIG_NOSYSTEM=1", NULL};
-    posix_spawn_file_actions_t actions;
-    pid_t git = 0;
-    int status = -1;
-    (void)posix_spawn_file_actions_init(&actions);
-    (void)posix_spawn_file_actions_adddup2(&actions, file, STDIN_FILENO);
-    errno = posix_spawnp(&git, "git", &actions, NULL, words, variables);
-    int result = errno ? error_errno(err, "cannot start git to apply the patch") : 0;
-    (void)posix_spawn_file_actions_destroy(&actions);
-    if (result == 0 && (TEMP_FAILURE_RETRY(waitpid(git, &status, 0)) < 0 || status != 0))
+    int result = git_apply(file, folder, "--check", err);
+    if (result > 0)
         return error_set(err, EIO, "the patch does not apply, so %.200s is as it was", folder);
-    return result;
+    /* git removes each file that it changes before it writes any, and undoes nothing. */
+    result = result ?: git_apply(file, folder, NULL, err);
+    return result <= 0 ? result
+                       : error_set(err, EIO,
+                                   "git stopped partway through the patch, so files that it "
+                                   "changes may be missing from %.200s; check that folder",
+                                   folder);
 }
