@@ -126,10 +126,7 @@ int agent_run_open_part(const struct agent_run *run, const char *part);
 struct agent_watch {
     LIST_ENTRY(agent_watch) entry;
     struct agent_run *run; /* NULL once it has been deleted */
-    /*
-     * From the loop, or from within the deletion. It may drop this watch, and no other, so it must
-     * not send a whole reply, which serves other requests.
-     */
+    /* From the loop, or from within the deletion. It may drop this watch, and no other. */
     void (*changed)(void *context);
     void *context;
 };

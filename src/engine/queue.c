@@ -27,9 +27,10 @@ struct run {
     const struct pool *awaited;          /* only ever compared: the pool may be gone */
     const struct supply *awaited_supply; /* likewise */
     unsigned failed_attempts;
-    struct event *timer; /* reports the start, or ends a run that never started */
+    struct event *timer; /* reports the start, ends a run that never started, or tears down */
     double submitted_ms;
     bool reporting;
+    bool reported;
     bool dropped;
 };
 
@@ -66,7 +67,6 @@ static void free_run(struct run *run)
     free(run);
 }
 
-/* The sandbox dies only after the reply has gone: tearing it down would delay that. */
 static void report_end(void *context)
 {
     struct run *run = context;
@@ -78,10 +78,12 @@ static void report_end(void *context)
     run->reporting = true;
     run->events.done(run->events.context);
     run->reporting = false;
-    guest_drop(&run->execution.guest);
-    supply_release(&run->supply);
+    run->reported = true;
+    /* The sandbox dies only after the reply has gone: tearing it down would delay that. */
     if (run->dropped)
         free_run(run);
+    else
+        event_active(run->timer, EV_TIMEOUT, 0);
 }
 
 static void report_output(void *context)
@@ -94,6 +96,11 @@ static void report_output(void *context)
 static void on_run_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct run *run = context;
+    if (run->reported) {
+        guest_drop(&run->execution.guest);
+        supply_release(&run->supply);
+        return;
+    }
     if (run->state == RUN_RUNNING) {
         run->events.started(run->events.context);
         return;

@@ -15,7 +15,6 @@ struct http_server {
     struct linger_ring *linger;
     LIST_HEAD(, http_request) suspended; /* or upgraded */
     size_t buffered;
-    bool turning;
 };
 
 struct http_request {
@@ -51,7 +50,5 @@ struct http_request {
     struct MHD_UpgradeResponseHandle *upgrade; /* while the connection is the handler's */
 };
 
-/* Lets libmicrohttpd do whatever it can now. */
-void http_server_turn(struct http_server *server);
 /* Until http_wake. Only from within libmicrohttpd's callbacks. */
 void http_suspend(struct http_request *request);

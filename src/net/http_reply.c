@@ -17,6 +17,10 @@ static void respond(struct http_request *request, unsigned status, const char *c
 {
     if (!response)
         abort();
+    if (request->response) {
+        MHD_destroy_response(response);
+        return;
+    }
     if (content_type) {
         http_add_header(request, "Content-Type", content_type);
         http_add_header(request, "X-Content-Type-Options", "nosniff");
@@ -33,13 +37,10 @@ static void respond(struct http_request *request, unsigned status, const char *c
 void http_reply(struct http_request *request, unsigned status, const char *content_type,
                 struct buffer *body)
 {
-    struct http_server *server = request->server;
     struct buffer taken = buffer_take(body);
     http_charge(request, taken.size);
     respond(request, status, content_type,
             MHD_create_response_from_buffer(taken.size, taken.data, MHD_RESPMEM_MUST_FREE));
-    if (!server->turning)
-        http_server_turn(server);
 }
 
 static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, size_t room)

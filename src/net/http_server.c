@@ -10,19 +10,13 @@
 #include "net/http_parts.h"
 #include "net/linger.h"
 
-void http_server_turn(struct http_server *server)
+static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-    server->turning = true;
+    struct http_server *server = context;
     (void)MHD_run(server->daemon);
-    server->turning = false;
     MHD_UNSIGNED_LONG_LONG ms = 0;
     if (MHD_get_timeout(server->daemon, &ms) == MHD_YES)
         timer_arm(server->timer, (double)ms);
-}
-
-static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *server)
-{
-    http_server_turn(server);
 }
 
 static int socket_of(const struct http_request *request)

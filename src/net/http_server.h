@@ -72,7 +72,7 @@ bool http_has_room(const struct http_request *request, size_t size);
 
 /* For the coming reply. Both strings are copied. */
 void http_add_header(struct http_request *request, const char *name, const char *value);
-/* Takes over the body. Before this returns, any request may be handled or finished, this too. */
+/* Takes over the body. It is sent from the loop, and only a request's first reply counts. */
 void http_reply(struct http_request *request, unsigned status, const char *content_type,
                 struct buffer *body);
 

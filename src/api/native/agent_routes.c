@@ -1,5 +1,4 @@
 /* /v1/agents, /v1/agent-inits and /v1/agent-runs. */
-#include <event2/event.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -70,46 +69,26 @@ struct follower {
     unsigned status;
     struct event_stream stream;
     struct agent_cursor cursor;
-    struct event *reply_due;
-    struct buffer body;
-    struct error failure; /* in place of the body, if its code is set */
 };
-
-/* Returns true if the reply is now ready for send_reply. */
-static bool catch_up(struct follower *follower)
-{
-    const struct agent_run *run = follower->watch.run;
-    struct agent_facts facts = run ? agent_run_facts(run) : (struct agent_facts){0};
-    if (run && (follower->patience == UNTIL_ENDED ? facts.state != AGENT_ENDED : !facts.is_stored))
-        return false;
-    if (follower->patience == AS_EVENTS) {
-        event_stream_stir(&follower->stream);
-        return false;
-    }
-    struct error err = {ENOENT, "the run has been deleted"};
-    agent_watch_drop(&follower->watch);
-    if (!run || agent_run_to_json(run, &follower->body, &err) < 0)
-        follower->failure = err;
-    return true;
-}
-
-static void send_reply(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
-{
-    struct follower *follower = context;
-    struct error failure = follower->failure;
-    AUTO(buffer_drop) struct buffer body = buffer_take(&follower->body);
-    if (failure.code)
-        native_refuse(follower->request, box_refusal(&failure));
-    else
-        api_reply_json(follower->request, follower->status, &body);
-}
 
 static void on_change(void *context)
 {
     struct follower *follower = context;
-    /* Replying serves other requests too, which may delete the run or its other watches. */
-    if (catch_up(follower))
-        event_active(follower->reply_due, 0, 0);
+    const struct agent_run *run = follower->watch.run;
+    struct agent_facts facts = run ? agent_run_facts(run) : (struct agent_facts){0};
+    if (run && (follower->patience == UNTIL_ENDED ? facts.state != AGENT_ENDED : !facts.is_stored))
+        return;
+    if (follower->patience == AS_EVENTS) {
+        event_stream_stir(&follower->stream);
+        return;
+    }
+    AUTO(buffer_drop) struct buffer body = {0};
+    struct error err = {ENOENT, "the run has been deleted"};
+    agent_watch_drop(&follower->watch);
+    if (!run || agent_run_to_json(run, &body, &err) < 0)
+        native_refuse(follower->request, box_refusal(&err));
+    else
+        api_reply_json(follower->request, follower->status, &body);
 }
 
 static bool produce_events(void *context, struct buffer *out)
@@ -123,8 +102,6 @@ static void on_follower_gone(void *context)
     struct follower *follower = context;
     agent_watch_drop(&follower->watch);
     event_stream_drop(&follower->stream);
-    event_free(follower->reply_due);
-    buffer_drop(&follower->body);
     buffer_drop(&follower->cursor.record);
     free(follower);
 }
@@ -134,13 +111,11 @@ static void follow(struct api *api, struct agent_run *run, struct follower wante
     struct follower *follower = NEW(struct follower);
     *follower = wanted;
     follower->watch = (struct agent_watch){.changed = on_change, .context = follower};
-    follower->reply_due = event_new(api->loop, -1, 0, send_reply, follower);
     http_hold(wanted.request, on_follower_gone, follower);
     if (wanted.patience == AS_EVENTS)
         event_stream_open(&follower->stream, api->loop, wanted.request, produce_events, follower);
     agent_run_watch(run, &follower->watch);
-    if (catch_up(follower))
-        send_reply(-1, 0, follower);
+    on_change(follower);
 }
 
 static void submit(struct api *api, struct http_request *request, bool has_task, bool is_operators)
