@@ -40,7 +40,8 @@ test-e2e: test-build
 	$(PYTEST)
 
 sanitize-build: test-tools
-	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined
+	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined \
+		-Doptimization=1 -Dc_args=-g1
 
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 test-sanitize: sanitize-build

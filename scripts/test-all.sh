@@ -18,7 +18,7 @@ beside() {
     set -m
     {
         renice -n 15 -p $BASHPID >/dev/null
-        for target; do timed "$target" CONDA_ARGS=--if-possible &>"$logs/$target.log"; done
+        timed "$@" &>"$logs/$1.log"
     } </dev/null &
     set +m
 }
@@ -30,14 +30,17 @@ clean_up() {
 }
 trap clean_up EXIT
 
-beside test-conda
+beside test-conda CONDA_ARGS=--if-possible
 make --no-print-directory test-build MORE_GROUPS=images
-beside sanitize-build lint
+beside sanitize-build
+sanitize_build=$!
+beside lint
 timed test-unit
 timed test-e2e PYTEST_ARGS=--part=rest
 timed test-bench
-wait
+wait "$sanitize_build"
 timed test-sanitize
+wait
 
 tail -n +1 "$logs"/*.log
 echo

@@ -28,6 +28,7 @@ fi
 
 # Only what is needed to reach the package servers is passed on.
 environment=("HOME=$scratch/home" "PATH=$scratch/bin:/usr/bin:/bin" HUTCH_SETUP=conda)
+environment+=("CFLAGS=-Og -g0") # the same libraries, compiled in half the time
 for name in {http,https,no}_proxy {HTTP,HTTPS,NO}_PROXY SSL_CERT_{FILE,DIR} \
     {CURL,REQUESTS}_CA_BUNDLE NODE_EXTRA_CA_CERTS; do
     [[ -z ${!name:-} ]] || environment+=("$name=${!name}")

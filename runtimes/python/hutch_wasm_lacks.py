@@ -61,7 +61,7 @@ def _find_lack(traceback: str) -> str | None:
             return lack
     for whole, name, package in MISSING_MODULE.findall(said):
         module = whole or f"{package}.{name}"
-        if whole in sys.stdlib_module_names:
+        if sys.version_info >= (3, 10) and whole in sys.stdlib_module_names:
             return f"import the standard module {whole.lstrip('_')}"
         if _is_compiled(module):
             return f"load compiled extensions, such as {module}"

@@ -10,7 +10,7 @@ import pytest
 from harness import PATIENCE_S
 
 # From src/isolation/native/orders.h. An order of all zeros starts a builder.
-ORDER_START = bytes(68)
+ORDER_START = bytes(76)
 NOTICE_UP, NOTICE_FAILED = 0, 1
 CONTROL_ON_FD_3 = ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh"]
 
