@@ -55,6 +55,8 @@ trap -- '
         builtin trap -- "$__hutch_unwind" DEBUG
         builtin return 0
     fi' URG
+# Older gVisor hangs up on the whole group when one member ends while another is stopped.
+trap -- 'builtin :' HUP
 
 # Gives a builtin each variable that is not bash's own or ours. Forks nothing, as none may be left.
 __hutch_each_variable() {

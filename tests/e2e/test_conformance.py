@@ -10,7 +10,7 @@ import differences
 from conftest import serving
 from harness import artifacts, files, wait_until
 from images import Image, shell_layer
-from indexes import Index
+from indexes import Index, build_wheel
 from isolations import ISOLATIONS, Under
 from model_calls import answer, model_events, serve_model
 from notebooks import Notebook
@@ -272,8 +272,17 @@ def test_files_are_handled_as_another_user(sandbox, _):
 @with_sandbox
 def test_a_session_keeps_its_state_through_a_timeout(sandbox, _):
     sandbox.output("cd /tmp; word=kept")
-    assert sandbox.run("sleep 600", timeout_s=0.3)["status"] == "timeout"
-    assert sandbox.output("echo $word $PWD") == "kept /tmp\n"
+    for command in "sleep 600", "for i in {1..6}; do sleep 600 & done; wait":
+        assert sandbox.run(command, timeout_s=0.3)["status"] == "timeout"
+        assert sandbox.output("echo $word $PWD") == "kept /tmp\n"
+
+
+@with_sandbox
+def test_pip_installs_into_the_home(sandbox, _):
+    name, wheel = build_wheel("greeter", "1.0", {"greeter.py": "print('installed')"})
+    sandbox.write(name, wheel)
+    script = f"python3 -m pip install --quiet --no-index {name} && python3 -c 'import greeter'"
+    assert sandbox.sh(script) == "installed\n"
 
 
 @with_sandbox

@@ -1,5 +1,7 @@
 #include "isolation/gvisor/bundle.h"
 
+#include <mntent.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
@@ -60,10 +62,10 @@ static void write_memory_mount(struct buffer *out, const char *path, const char 
                   path, mode, id, id, size_mb * (unsigned long long)MIB);
 }
 
-static void write_bind_mount(struct buffer *out, const char *path)
+static void write_bind_mount(struct buffer *out, const char *path, const char *more_options)
 {
     AUTO(string_drop) char *source = string_format(GUEST_ROOT "%s", path);
-    buffer_add_text(out, ",{\"type\":\"bind\",\"options\":[\"rbind\"]");
+    buffer_printf(out, ",{\"type\":\"bind\",\"options\":[\"rbind\"%s]", more_options);
     json_write_text_member(out, "source", source);
     json_write_text_member(out, "destination", path);
     buffer_add_text(out, "}");
@@ -77,7 +79,7 @@ static void write_scratch(struct buffer *out, const struct bundle *bundle)
                            bundle->briefing.shape.disk_mb);
         for (char **path = bundle->host_paths; *path; path++)
             if (path_is_within(*path, scratch_folders[i].path))
-                write_bind_mount(out, *path);
+                write_bind_mount(out, *path, "");
     }
 }
 
@@ -91,10 +93,35 @@ static void write_root_guests_mounts(struct buffer *out, const struct briefing *
      */
     struct stat status;
     if (lstat(GUEST_ROOT "/tmp", &status) == 0 && S_ISDIR(status.st_mode))
-        write_bind_mount(out, "/tmp");
+        write_bind_mount(out, "/tmp", "");
 }
 
-/* The host's kernel keeps read-only what should be. runsc cannot remount those locked mounts. */
+/*
+ * The host's kernel keeps these read-only. But unless the sentry knows it, access(2) tells root
+ * that they can be written, and pip tries that instead of installing into the home.
+ */
+static void write_read_only_mounts(struct buffer *out)
+{
+    FILE *mounts = setmntent("/proc/self/mounts", "re");
+    AUTO(string_drop) char *last = string_copy("/proc");
+    for (const struct mntent *mount; mounts && (mount = getmntent(mounts));) {
+        struct stat status;
+        if (!path_is_within(mount->mnt_dir, GUEST_ROOT) || !hasmntopt(mount, MNTOPT_RO) ||
+            lstat(mount->mnt_dir, &status) < 0 || !S_ISDIR(status.st_mode))
+            continue;
+        const char *path = mount->mnt_dir + strlen(GUEST_ROOT);
+        if (!path[0] || path_is_within(path, last) || path_is_within(path, "/proc") ||
+            path_is_within(path, "/dev") || hasmntopt(mount, "noexec"))
+            continue;
+        write_bind_mount(out, path, ",\"ro\",\"nosuid\",\"nodev\"");
+        string_drop(&last);
+        last = string_copy(path);
+    }
+    if (mounts)
+        (void)endmntent(mounts);
+}
+
+/* runsc cannot remount the root, which is locked, so the host's kernel alone guards that. */
 void bundle_write(struct buffer *out, const struct bundle *bundle)
 {
     buffer_add_text(out, "{\"ociVersion\":\"1.0.2\",\"hostname\":\"sandbox\",\"linux\":{},"
@@ -102,9 +129,11 @@ void bundle_write(struct buffer *out, const struct bundle *bundle)
     write_process(out, bundle);
     buffer_add_text(
         out, ",\"mounts\":[{\"destination\":\"/proc\",\"type\":\"proc\",\"source\":\"proc\"}");
-    if (bundle->briefing.as_root)
+    if (bundle->briefing.as_root) {
         write_root_guests_mounts(out, &bundle->briefing);
-    else
+        write_read_only_mounts(out);
+    } else {
         write_scratch(out, bundle);
+    }
     buffer_add_text(out, "]}");
 }
