@@ -85,8 +85,10 @@ list_needs() {
         need "has clang-tidy" "clang-tidy" "clang-tools=14"
         need "has shellcheck" "shellcheck" "shellcheck"
     fi
-    if wanted bench; then
+    if wanted test bench; then
         need "has bwrap" "bubblewrap" "bubblewrap"
+    fi
+    if wanted bench; then
         need "has runsc" "runsc" ""
     fi
     for_filed_groups needs

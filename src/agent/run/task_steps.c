@@ -29,7 +29,7 @@ static struct values values_of(const struct runner *runner)
     return (struct values){
         .of = {[VALUE_AGENT_DIR] = AGENT_FOLDER,
                // NOLINTNEXTLINE(bugprone-suspicious-missing-comma)
-               [VALUE_BIN_DIR] = (AGENT_BIN),
+               [VALUE_BIN_DIR] = AGENT_BIN,
                [VALUE_SOURCE_DIR] = AGENT_SOURCE,
                [VALUE_RESULTS_DIR] = RESULTS,
                [VALUE_TASK] = request->task,
