@@ -59,7 +59,7 @@ void try_script(struct doctor *doctor, const char *script, struct trial_terms te
 }
 
 bool try_code(struct doctor *doctor, enum language language, const char *code, const char *limits,
-              struct buffer *outcome, bool *forked)
+              struct buffer *outcome)
 {
     AUTO(buffer_drop) struct buffer request = {0};
     AUTO(run_drop) struct run *run = NULL;
@@ -76,8 +76,6 @@ bool try_code(struct doctor *doctor, enum language language, const char *code, c
     const struct run_result *result = run_result_of(run);
     buffer_add_span(outcome, span_trim(buffer_span(
                                  result->status == RUN_OK ? &result->out : &result->error_type)));
-    if (forked)
-        *forked = result->usage.template;
     return true;
 }
 
@@ -85,7 +83,7 @@ static bool can_make_sandboxes(struct doctor *doctor)
 {
     AUTO(buffer_drop) struct buffer outcome = {0};
     AUTO(buffer_drop) struct buffer fix = {0};
-    if (try_code(doctor, LANGUAGE_BASH, "true", NULL, &outcome, NULL))
+    if (try_code(doctor, LANGUAGE_BASH, "true", NULL, &outcome))
         return true;
     bool lacks_cgroups = span_contains(buffer_span(&outcome), "cgroups is require");
     if (lacks_cgroups)

@@ -29,7 +29,7 @@ void try_script(struct doctor *doctor, const char *script, struct trial_terms te
 
 /* On failure, *outcome says why. Otherwise it is the trimmed output, or the error's type. */
 bool try_code(struct doctor *doctor, enum language language, const char *code, const char *limits,
-              struct buffer *outcome, bool *forked);
+              struct buffer *outcome);
 
 /* Gives the doctor a new engine on which that is the usual isolation, or reports why not. */
 bool open_isolation(struct doctor *doctor, const struct engine_config *config,

@@ -50,8 +50,7 @@ void check_gvisor(struct doctor *doctor, const struct engine_config *config)
         return;
     for (size_t i = 0; i < COUNT(trials); i++) {
         AUTO(buffer_drop) struct buffer outcome = {0};
-        bool ran =
-            try_code(doctor, LANGUAGE_BASH, trials[i].script, trials[i].limits, &outcome, NULL);
+        bool ran = try_code(doctor, LANGUAGE_BASH, trials[i].script, trials[i].limits, &outcome);
         bool held = ran && span_is(buffer_span(&outcome), trials[i].expected);
         AUTO(string_drop)
         char *surprise = string_format("expected \"%s\", but got \"%s\"", trials[i].expected,

@@ -48,7 +48,7 @@ void check_wasm(struct doctor *doctor, const struct engine_config *config)
     AUTO(buffer_drop) struct buffer said = {0};
     if (!open_isolation(doctor, config, ISOLATION_WASM))
         return;
-    if (!try_code(doctor, LANGUAGE_PYTHON, greeting, NULL, &said, NULL) ||
+    if (!try_code(doctor, LANGUAGE_PYTHON, greeting, NULL, &said) ||
         !span_starts_with(buffer_span(&said), "3.")) {
         report(doctor, FAILS, "wasm", buffer_text(&said), "Run `hutch setup wasm` again.");
         return;
@@ -58,9 +58,8 @@ void check_wasm(struct doctor *doctor, const struct engine_config *config)
            "Hutch has changed since the snapshot was taken. Run `hutch setup wasm`.");
     for (size_t i = 0; i < COUNT(trials); i++) {
         buffer_truncate(&said, 0);
-        bool held =
-            try_code(doctor, LANGUAGE_PYTHON, trials[i].code, trials[i].limits, &said, NULL) &&
-            span_is(buffer_span(&said), trials[i].expected);
+        bool held = try_code(doctor, LANGUAGE_PYTHON, trials[i].code, trials[i].limits, &said) &&
+                    span_is(buffer_span(&said), trials[i].expected);
         AUTO(string_drop)
         char *surprise = string_format("expected \"%s\", but got \"%s\"", trials[i].expected,
                                        buffer_text(&said));
