@@ -5,10 +5,13 @@ WITH_TOOLS := scripts/with-tools.sh
 GROUPS := $(basename $(notdir $(wildcard scripts/groups/*.sh)))
 # More workers than cores, since a test mostly waits for its server.
 PYTEST := $(WITH_TOOLS) .tools/venv/bin/pytest tests/e2e -n 4 --dist worksteal $(PYTEST_ARGS)
+# The fault tests at their full size. `make test` runs the same files in their short form.
+IN_FULL := $(WITH_TOOLS) .tools/venv/bin/pytest --full --timeout=0 $(PYTEST_ARGS)
 
 # The steps share build folders, and the tests measure time.
 .NOTPARALLEL:
 .PHONY: all run test test-quick test-unit test-e2e test-sanitize test-bench test-conda \
+	test-setup-faults test-soak test-overload test-crashes test-fuzz test-schema test-vm \
 	test-tools test-build sanitize-build lint format bench clean distclean
 
 all:
@@ -50,6 +53,27 @@ test-sanitize: sanitize-build
 
 test-bench: test-build
 	@scripts/bench.sh --short >/dev/null
+
+test-setup-faults: test-build
+	$(IN_FULL) tests/e2e/test_setup_faults.py
+
+test-soak: test-build
+	$(IN_FULL) tests/e2e/test_soak.py
+
+test-overload: test-build
+	$(IN_FULL) tests/e2e/test_overload.py
+
+test-crashes: test-build
+	$(IN_FULL) tests/e2e/test_crashes.py tests/e2e/test_full_disk.py
+
+test-fuzz: test-build
+	$(IN_FULL) tests/e2e/test_fuzz.py
+
+test-schema: test-build
+	$(IN_FULL) tests/e2e/test_schema.py
+
+test-vm: test-build
+	$(IN_FULL) tests/e2e/test_vm.py
 
 test-conda:
 	scripts/test-conda.sh $(CONDA_ARGS)

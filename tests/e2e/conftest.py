@@ -12,6 +12,8 @@ from operators import KINDS, each_operator, operator  # noqa: E402, F401
 from plans import other_model, planner  # noqa: E402, F401
 from sandboxes import each_sandbox, sandbox  # noqa: E402, F401
 
+pytest_plugins = ["trials"]
+
 # Without root there is only one user to be.
 MODES = ["root", "root-no-cgroups", "user"] if IS_ROOT else ["user", "user-no-cgroups"]
 

@@ -1,0 +1,39 @@
+"""What the fault tests share: a short and a full size, a seed, and a report of their figures."""
+
+import pytest
+
+FIGURE = "figure"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the fault tests at their full size")
+    parser.addoption("--seed", type=int, default=1, help="for the fault tests' random choices")
+
+
+def pytest_terminal_summary(terminalreporter):
+    lines = [
+        text
+        for outcome in ("passed", "failed")
+        for result in terminalreporter.getreports(outcome)
+        for name, text in result.user_properties
+        if name == FIGURE
+    ]
+    if lines:
+        terminalreporter.section("figures")
+        terminalreporter.line("\n".join(lines))
+
+
+@pytest.fixture(scope="session")
+def size(pytestconfig):
+    return lambda short, full: full if pytestconfig.getoption("--full") else short
+
+
+@pytest.fixture(scope="session")
+def seed(pytestconfig):
+    return pytestconfig.getoption("--seed")
+
+
+@pytest.fixture
+def report(request):
+    """Takes a line for the end of the run's output."""
+    return lambda text: request.node.user_properties.append((FIGURE, text))
