@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from census import homes_of
+from harness import IS_ROOT
+from host import Process
 from indexes import Index
 
 # Each attempt only takes hold of something, or writes to the package's own canary.
@@ -74,6 +77,23 @@ if "--template" in open("/proc/self/cmdline").read():
     assert ctypes.CDLL(None).prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(steps))) == 0
 """
 
+# Bounded, in case the limit is missing.
+THREADS = """
+import _thread, sys, time
+
+if "--template" in open("/proc/self/cmdline").read():
+    _thread.stack_size(1 << 16)
+    gate = _thread.allocate_lock()
+    with gate:
+        try:
+            for sys.started in range(2000):
+                _thread.start_new_thread(lambda: (gate.acquire(), gate.release()), ())
+        except RuntimeError:
+            pass
+    while "Threads:\\t1\\n" not in open("/proc/self/status").read():
+        time.sleep(0.05)
+"""
+
 
 def serve_with_package(start_server, source, **options):
     with Index() as index:
@@ -103,3 +123,25 @@ def test_a_template_cannot_use_up_other_environments_sandboxes(start_server):
             break
     assert response.status == 503 and "have yet to end" in response.body.decode()
     assert server.output("print(1)") == "1\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not IS_ROOT, reason="needs cgroups")
+def test_a_template_cannot_start_processes_without_end(start_server):
+    server = serve_with_package(start_server, THREADS)
+    assert 1000 < int(server.output("import sys; print(sys.started)", environment="evil")) <= 1024
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="needs cgroups")
+def test_templates_have_a_memory_limit(server):
+    limited = {
+        pid
+        for home in homes_of(server)
+        for name in ("memory.max", "memory.limit_in_bytes")
+        for limit in home.glob(f"*/templates/{name}")
+        if limit.read_text() == f"{4 << 30}\n"
+        for pid in limit.with_name("cgroup.procs").read_text().split()
+    }
+    held = [each for each in Process(server.pid).descendants() if "--template" in each.command]
+    templates = {str(each.pid) for each in held if len(each.inner_pids) == 1}
+    assert templates and templates <= limited

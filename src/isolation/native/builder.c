@@ -334,13 +334,13 @@ static void start_template(struct builder *builder, const struct delivery *deliv
     builder->templates[order->template_slot] = pair[0];
     if (fork() != 0)
         return;
-    cgroup_enter_templates(&builder->brief.cgroups);
     struct buffer arguments = {.data = command, .size = order->arguments_size};
     struct buffer variables = {.data = command + arguments.size,
                                .size = delivery->command_size - arguments.size};
     become_template(builder->options,
                     &(struct template_plan){.arguments = buffer_entries(&arguments),
                                             .variables = buffer_entries(&variables),
+                                            .cgroups = &builder->brief.cgroups,
                                             .orders = theirs,
                                             .output = delivery->fds.fd[0],
                                             .ready = delivery->fds.fd[1]});
@@ -423,6 +423,8 @@ static int settle_in(struct builder *builder, struct error *err)
         sizeof builder->brief)
         return error_set(err, EPROTO, "the keeper gave no brief");
     builder->brief.traits.landlock_abi = lockdown_landlock_abi();
+    if (cgroup_create_for_templates(&builder->brief.cgroups, err) < 0)
+        return error_result(err);
     for (size_t i = 0; i < MAX_TEMPLATES; i++)
         builder->templates[i] = -1;
     builder->own_network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);

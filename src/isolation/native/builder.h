@@ -43,6 +43,7 @@ _Noreturn void become_sandbox(const struct builder_options *options,
 struct template_plan {
     char **arguments;
     char **variables;
+    const struct cgroup_tree *cgroups;
     int orders;
     int output;
     int ready;

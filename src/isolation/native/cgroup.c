@@ -9,6 +9,9 @@
 
 #define CPU_PERIOD_US 100000
 #define TEMPLATES_LEAF "templates"
+/* For all of a realm's together. The page tables that their forks are born with count too. */
+#define TEMPLATES_MEMORY_MB 4096
+#define TEMPLATES_PROCESSES 1024
 
 struct cgroup_path {
     char text[96];
@@ -84,12 +87,21 @@ int cgroup_open_entrances(const struct cgroup_tree *tree, const char *name, stru
     return 0;
 }
 
-void cgroup_enter_templates(const struct cgroup_tree *tree)
+int cgroup_create_for_templates(const struct cgroup_tree *tree, struct error *err)
 {
-    if (tree->version != 2)
-        return;
-    (void)mkdirat(tree->folder[0], TEMPLATES_LEAF, 0755);
-    (void)file_set(tree->folder[0], TEMPLATES_LEAF "/cgroup.procs", &(struct error){0}, "0");
+    struct sandbox_shape shape = {.memory_mb = TEMPLATES_MEMORY_MB,
+                                  .processes = TEMPLATES_PROCESSES};
+    return cgroup_create(tree, TEMPLATES_LEAF, &shape, 0, err);
+}
+
+int cgroup_enter_templates(const struct cgroup_tree *tree, struct error *err)
+{
+    const char *path =
+        tree->version == 1 ? TEMPLATES_LEAF "/tasks" : TEMPLATES_LEAF "/cgroup.procs";
+    if (tree->version > 0 && (file_set(folder_of(tree, CONTROLLER_MEMORY), path, err, "0") < 0 ||
+                              file_set(folder_of(tree, CONTROLLER_PIDS), path, err, "0") < 0))
+        return error_context(err, "enter the templates' cgroup");
+    return 0;
 }
 
 static uint64_t read_counter(const struct cgroup_tree *tree, enum controller controller,

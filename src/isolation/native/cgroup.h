@@ -29,8 +29,9 @@ int cgroup_create(const struct cgroup_tree *tree, const char *name,
 /* Adds files that move the calling process into the cgroup when "0" is written to them. */
 int cgroup_open_entrances(const struct cgroup_tree *tree, const char *name, struct packet_fds *fds,
                           struct error *err);
-/* For a template. On v2 it would otherwise keep the server's weight, and starve the sandboxes. */
-void cgroup_enter_templates(const struct cgroup_tree *tree);
+/* Templates run packages' code. On v2 they would also keep the server's weight without a leaf. */
+int cgroup_create_for_templates(const struct cgroup_tree *tree, struct error *err);
+int cgroup_enter_templates(const struct cgroup_tree *tree, struct error *err);
 void cgroup_measure(const struct cgroup_tree *tree, const char *name, struct sandbox_usage *usage);
 /* False while the kernel still counts a dying process. */
 bool cgroup_remove(const struct cgroup_tree *tree, const char *name);

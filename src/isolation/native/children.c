@@ -136,6 +136,10 @@ _Noreturn void become_template(const struct builder_options *options,
     static const int numbers[] = {0, 1, 2, TEMPLATE_ORDERS_FD, TEMPLATE_READY_FD};
     struct error err;
     unblock_signals();
+    if (cgroup_enter_templates(plan->cgroups, &err) < 0) {
+        dprintf(plan->output, "%s\n", err.text);
+        _exit(EXIT_FAILURE);
+    }
     /* A pipe, as each fork's standard input will be. */
     int input[2];
     if (pipe2(input, O_CLOEXEC) < 0 ||
