@@ -1,5 +1,7 @@
 # Meson does the building. Each target first installs what it needs: see scripts/setup.sh.
 
+PREFIX ?= /usr/local
+
 TEST_OPTIONS := -Dtests=true -Dbench=true -Dwerror=true
 WITH_TOOLS := scripts/with-tools.sh
 GROUPS := $(basename $(notdir $(wildcard scripts/groups/*.sh)))
@@ -10,7 +12,8 @@ IN_FULL := $(WITH_TOOLS) .tools/venv/bin/pytest --full --timeout=0 $(PYTEST_ARGS
 
 # The steps share build folders, and the tests measure time.
 .NOTPARALLEL:
-.PHONY: all run test test-quick test-unit test-e2e test-sanitize test-bench test-conda \
+.PHONY: all run install uninstall deb test-package test-container \
+	test test-quick test-unit test-e2e test-sanitize test-bench test-conda \
 	test-setup-faults test-soak test-overload test-crashes test-fuzz test-schema test-vm \
 	test-tools test-build sanitize-build lint format bench clean distclean
 
@@ -22,6 +25,12 @@ run:
 	@scripts/setup.sh build console guests
 	@scripts/build.sh build
 	@scripts/demo.sh
+
+install uninstall:
+	@scripts/install.sh $@ "$(PREFIX)" "$(DESTDIR)"
+
+deb:
+	@scripts/make-deb.sh
 
 test:
 	@scripts/test-all.sh
@@ -75,6 +84,10 @@ test-schema: test-build
 test-vm: test-build
 	$(IN_FULL) tests/e2e/test_vm.py
 
+test-package test-container: test-build
+	@scripts/setup.sh images
+	$(IN_FULL) tests/e2e/$(subst -,_,$@).py
+
 test-conda:
 	scripts/test-conda.sh $(CONDA_ARGS)
 
@@ -92,7 +105,7 @@ bench:
 	@scripts/bench.sh
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-install build-deb
 
 distclean: clean
 	rm -rf .tools node_modules

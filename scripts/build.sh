@@ -12,10 +12,10 @@ options=("$@")
 for name in tests bench werror; do
     [[ " $* " == *" -D$name="* ]] || options+=("-D$name=false")
 done
-if python=$(guest_python || first_python True python3); then
+if [[ " $* " != *" -Dpython="* ]] && python=$(guest_python || first_python True python3); then
     options+=("-Dpython=$python")
 fi
-if node=$(guest_node); then
+if node=$(guest_node) && [[ " $* " != *" -Dnode="* ]]; then
     options+=("-Dnode=$node")
 fi
 [[ -n $node && -f console/node_modules/.installed ]] && console=true || console=false

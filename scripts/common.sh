@@ -3,7 +3,8 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 readonly tools=$PWD/.tools
-readonly conda_prefix=$tools/conda
+# `make install` names another, which outlasts the checkout.
+readonly conda_prefix=${HUTCH_CONDA_PREFIX:-$tools/conda}
 
 say() { printf '%s\n' "$*" >&2; }
 

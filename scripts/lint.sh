@@ -52,7 +52,10 @@ check_sdks() {
     return $status
 }
 
-check_shell() { sources '*.sh' | xargs -0 shellcheck -x --source-path=SCRIPTDIR .ci/run; }
+check_shell() {
+    sources '*.sh' | xargs -0 shellcheck -x --source-path=SCRIPTDIR .ci/run \
+        deploy/completion/hutch.bash deploy/debian/{postinst,prerm,postrm}
+}
 
 format() {
     sources '*.[ch]' | xargs -0 clang-format -i

@@ -3,13 +3,13 @@
 #
 # Installs what those groups need and the machine lacks: from apt for root or a user with sudo,
 # and otherwise from conda-forge into .tools/conda. HUTCH_SETUP=conda takes everything from
-# conda-forge, whatever the machine has.
+# conda-forge, whatever the machine has, and HUTCH_SETUP=apt takes nothing from it.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 readonly groups=" $* "
 readonly source=${HUTCH_SETUP:-auto}
-[[ $source == auto || $source == conda ]] || die "HUTCH_SETUP must be auto or conda, not $source"
+[[ $source =~ ^(auto|apt|conda)$ ]] || die "HUTCH_SETUP must be auto, apt or conda, not $source"
 
 case $(uname -m) in
 x86_64) readonly conda_platform=linux-64 ;;
@@ -151,7 +151,7 @@ need() {
     read -ra apt <<<"$2"
     read -ra conda <<<"${3//$'\n'/ }"
     if "${probe[@]}" &>/dev/null; then
-        if [[ $source == auto ]] || conda_has_all "${conda[@]}"; then
+        if [[ $source != conda ]] || conda_has_all "${conda[@]}"; then
             return
         fi
     fi
@@ -167,7 +167,7 @@ find_missing() {
 }
 
 can_use_apt() {
-    [[ $source == auto ]] && has apt-get || return
+    [[ $source != conda ]] && has apt-get || return
     ((EUID != 0)) || return 0
     has sudo || return
     # Ask for a password only of someone whom sudo is likely to accept.
@@ -195,6 +195,7 @@ install_from_apt() (
 
 install_from_conda() {
     local client packages action=create
+    [[ $source != apt ]] || die "these are missing or too old, and must come from apt: ${missing_apt[*]}"
     client=$(conda_client) || die "some dependencies are missing. Either have an administrator run
     apt-get install ${missing_apt[*]}
 or put micromamba, mamba or conda on PATH and try again. None of them needs root: follow

@@ -48,5 +48,8 @@ extern const struct command sandbox_cp_commands[];
 extern const struct command doctor_commands[];
 extern const struct command setup_commands[];
 
+/* All of them, in the order of the help. NULL after the last. */
+const struct command *command_at(size_t index);
+
 /* The option's last value: "" for one that takes none, and NULL if it was not given. */
 const char *invocation_option(const struct invocation *invocation, const char *name);

@@ -8,11 +8,22 @@
 #include "base/memory.h"
 #include "build_info.h"
 #include "cli/command.h"
+#include "cli/completion.h"
+#include "cli/manual.h"
 
 static const struct command *const tables[] = {
     run_commands,      ask_commands,     serve_commands,        mcp_commands,
     env_commands,      sandbox_commands, sandbox_exec_commands, sandbox_cp_commands,
     snapshot_commands, agent_commands,   doctor_commands,       setup_commands};
+
+const struct command *command_at(size_t index)
+{
+    for (size_t i = 0; i < COUNT(tables); i++)
+        for (const struct command *command = tables[i]; command->name; command++)
+            if (index-- == 0)
+                return command;
+    return NULL;
+}
 
 const char *invocation_option(const struct invocation *invocation, const char *name)
 {
@@ -192,5 +203,11 @@ int main(int count, char **words)
         printf("hutch " HUTCH_VERSION "\n");
         return EXIT_SUCCESS;
     }
+    if (strcmp(words[1], "--manual") == 0) {
+        manual_print();
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(words[1], "--complete") == 0)
+        return complete(words + 2, (size_t)count - 2);
     return dispatch(words + 1);
 }

@@ -16,6 +16,7 @@
 #include "cli/data_dir.h"
 #include "cli/loop.h"
 #include "cli/private_server.h"
+#include "cli/service_manager.h"
 #include "net/listener.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -77,6 +78,8 @@ static void on_healthy(void *context)
     log_info("listening on %s", server->url.data);
     if (server->private)
         private_server_announce(server->private, server->api.engine);
+    else
+        service_manager_announce();
 }
 
 static void on_broken(void *context, const struct error *why)

@@ -10,10 +10,6 @@
 #include "cli/setting_table.h"
 #include "cli/setting_values.h"
 
-struct spelling {
-    char text[48];
-};
-
 static struct spelling flag_of(const struct setting *setting)
 {
     struct spelling flag = {0};
@@ -291,24 +287,37 @@ void setting_texts_drop(struct setting_texts *texts)
     toolchains_drop(&texts->toolchains);
 }
 
+struct setting_description setting_describe(int index)
+{
+    struct setting setting = setting_at(index);
+    const struct limit_rule *rule = &limit_rules[setting.limit];
+    struct setting_description about = {.variable = variable_of(&setting),
+                                        .choices = setting.choices,
+                                        .help = setting.help ?: rule->meaning};
+    if (!is_secret(&setting))
+        about.flag = flag_of(&setting);
+    if (index >= first_ceiling_setting)
+        about.help = "the most that a request may ask for";
+    if (setting.kind == LIMIT)
+        (void)snprintf(about.usual, sizeof about.usual, " [%.10g]",
+                       index >= first_ceiling_setting ? rule->usual_ceiling : rule->usual);
+    else if (setting.usual && setting.kind != SWITCH)
+        (void)snprintf(about.usual, sizeof about.usual, " [%s]", setting.usual);
+    return about;
+}
+
 void settings_print_help(FILE *out)
 {
     (void)fputs(
         "\nSettings (each is also a variable, as HUTCH_DATA_DIR, and a YAML key, as data_dir):\n",
         out);
     for (int index = 0; index < first_ceiling_setting; index++) {
-        struct setting setting = setting_at(index);
-        const struct limit_rule *rule = &limit_rules[setting.limit];
+        struct setting_description about = setting_describe(index);
         AUTO(string_drop)
-        char *usage = is_secret(&setting)
-                          ? string_format("%s", variable_of(&setting).text)
-                          : string_format("--%s %s", flag_of(&setting).text, setting.choices ?: "");
-        (void)fprintf(out, "  %-36s %s", usage, setting.help ?: rule->meaning);
-        if (setting.kind == LIMIT)
-            (void)fprintf(out, " [%.10g]", rule->usual);
-        else if (setting.usual && setting.kind != SWITCH)
-            (void)fprintf(out, " [%s]", setting.usual);
-        (void)fputc('\n', out);
+        char *usage = about.flag.text[0]
+                          ? string_format("--%s %s", about.flag.text, about.choices ?: "")
+                          : string_format("%s", about.variable.text);
+        (void)fprintf(out, "  %-36s %s%s\n", usage, about.help, about.usual);
     }
     (void)fprintf(out, "  %-36s %s\n", "--max-limits-...",
                   "the most that a request may ask for, of each");

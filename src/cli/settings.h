@@ -53,6 +53,20 @@ void setting_offer(struct setting_texts *texts, int index, struct span text, con
 int settings_load(struct setting_texts *texts, struct settings *out, struct error *err);
 void setting_texts_drop(struct setting_texts *texts);
 
+struct spelling {
+    char text[48];
+};
+
+/* A setting as the help, the manual and the shells' completion show it. */
+struct setting_description {
+    struct spelling flag; /* without its dashes; empty for a secret */
+    struct spelling variable;
+    const char *choices; /* as "a|b"; NULL if it takes other values */
+    const char *help;
+    char usual[64]; /* as " [4]", to follow the help; may be empty */
+};
+
+struct setting_description setting_describe(int index);
 void settings_print_help(FILE *out);
 
 /* Offers every setting in a YAML file. */
