@@ -6,7 +6,7 @@ import pytest
 pytest.register_assert_rewrite("agents", "guests", "harness", "host", "notebooks", "sandboxes")
 
 from guests import STARTS, Guest  # noqa: E402
-from harness import BINARY, IS_ROOT, Account, Server  # noqa: E402
+from harness import BINARY, DELEGATING_CGROUP, IS_ROOT, Account, Server  # noqa: E402
 from notebooks import either, javascript, notebook, python  # noqa: E402, F401
 from operators import KINDS, each_operator, operator  # noqa: E402, F401
 from plans import other_model, planner  # noqa: E402, F401
@@ -65,6 +65,8 @@ def serving(*flags, mode=None, **options):
             options["cgroups"] = "off"
         warm = options.pop("warm", True)
         server = stack.enter_context(Server(*flags, **options))
+        if DELEGATING_CGROUP and options.get("cgroups") != "off":
+            assert server.status()["enforcement"] == "cgroup v2", server.log
         yield server.wait_for_templates() if warm else server
 
 

@@ -23,6 +23,8 @@ IS_ROOT = os.geteuid() == 0
 ORDINARY_UID = 54321
 KEY = "e2b_" + "5e" * 20
 PATIENCE_S = 60
+# A folder of cgroup v2 that offers its controllers. Each Hutch then gets a cgroup of its own there.
+DELEGATING_CGROUP = os.environ.get("HUTCH_TEST_CGROUP")
 
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|: runtime error: ")
 LISTENING = re.compile(r"^hutch: listening on http://(.+):(\d+)$", re.MULTILINE)
@@ -77,6 +79,7 @@ class Account:
         self.binary = BINARY
         self.uid = os.geteuid()
         self.credentials = {}
+        self.cgroups = []
         if ordinary and IS_ROOT:
             self.uid = ORDINARY_UID
             self.credentials = {"user": self.uid, "group": self.uid, "extra_groups": []}
@@ -109,9 +112,22 @@ class Account:
 
     def spawn(self, *arguments, env=None, wrapper=(), **options):
         command = [str(word) for word in (*wrapper, self.binary, *arguments)]
-        return subprocess.Popen(
-            command, env=self.environment(env), cwd=self.home, **self.credentials, **options
-        )
+        with contextlib.ExitStack() as stack:
+            if DELEGATING_CGROUP:
+                entrance = stack.enter_context(open(self.delegate() / "cgroup.procs", "wb", 0))
+                options["preexec_fn"] = lambda: entrance.write(b"0")
+            return subprocess.Popen(
+                command, env=self.environment(env), cwd=self.home, **self.credentials, **options
+            )
+
+    def delegate(self):
+        """Makes a cgroup, and gives the account what systemd's `Delegate=yes` would."""
+        folder = Path(tempfile.mkdtemp(prefix="test-", dir=DELEGATING_CGROUP))
+        folder.chmod(0o755)
+        for name in ".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control":
+            os.chown(folder / name, self.uid, -1)
+        self.cgroups.append(folder)
+        return folder
 
     def hutch(self, *arguments, stdin="", **options):
         """Runs one command to its end. Its output is bytes if stdin is."""
@@ -135,6 +151,10 @@ class Account:
             # Overlayfs leaves a folder with no permissions in each sandbox's disk.
             subprocess.run(["chmod", "-Rf", "u+rwX", self.home])
         shutil.rmtree(self.home)
+        for folder in self.cgroups:
+            for inner, _, _ in os.walk(folder, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(inner)
 
 
 @dataclass
