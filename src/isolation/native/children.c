@@ -26,17 +26,6 @@ static void unblock_signals(void)
     (void)sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* The kernel counts these per user, and sandboxes may share one. */
-static int cap_user_quotas(bool for_gvisor, struct error *err)
-{
-    /* The sentry and the gofer may each have a user namespace. */
-    if (file_set(AT_FDCWD, "/proc/sys/user/max_user_namespaces", err, for_gvisor ? "2" : "0") < 0 ||
-        file_set(AT_FDCWD, "/proc/sys/user/max_inotify_instances", err, "8") < 0 ||
-        file_set(AT_FDCWD, "/proc/sys/user/max_inotify_watches", err, "1024") < 0)
-        return error_result(err);
-    return 0;
-}
-
 /* Returns init's end of the door. The fork gets under way while we exec. */
 static int order_fork(const struct sandbox_plan *plan, struct error *err)
 {
@@ -65,8 +54,7 @@ static int furnish(const struct builder_options *options, const struct sandbox_p
         return error_errno(err, "create the sandbox's namespaces");
     if (read(plan->go_ahead, &go_ahead, 1) != 1)
         return error_set(err, EIO, "the sandbox's user namespace was not mapped");
-    if (cap_user_quotas(options->for_gvisor, err) < 0 || network_raise_loopback(err) < 0 ||
-        lockdown_become_guest(&plan->confinement, err) < 0)
+    if (network_raise_loopback(err) < 0 || lockdown_become_guest(&plan->confinement, err) < 0)
         return error_result(err);
     if (plan->confinement.as_root) {
         struct overlay_plan overlay = {.shape = plan->confinement.shape,

@@ -142,21 +142,41 @@ int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, 
     return mount_scratch_beneath(options->words, size_mb, err);
 }
 
+/*
+ * The kernel counts these per user, and sandboxes may share one. They are set through the sandbox's
+ * own /proc: a shared one would cache an entry for each sandbox there ever was, and search them all.
+ */
+static int cap_user_quotas(bool for_gvisor, struct error *err)
+{
+    AUTO(fd_drop) int quotas = open("/proc/sys/user", O_PATH | O_CLOEXEC);
+    if (quotas < 0)
+        return error_errno(err, "open /proc/sys/user");
+    /* The sentry and the gofer may each have a user namespace. */
+    if (file_set(quotas, "max_user_namespaces", err, for_gvisor ? "2" : "0") < 0 ||
+        file_set(quotas, "max_inotify_instances", err, "8") < 0 ||
+        file_set(quotas, "max_inotify_watches", err, "1024") < 0)
+        return error_result(err);
+    return 0;
+}
+
 int mounts_add_kernel_views(const struct builder_options *options, struct error *err)
 {
     /* Readable by anyone, but about the host: its boot line, keys, devices and layout. */
     static const char *const masked[] = {"/proc/cmdline", "/proc/keys", "/proc/interrupts",
                                          "/proc/kallsyms"};
+    const unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+    if (mount("proc", "/proc", "proc", inert, NULL) < 0)
+        return error_errno(err, "mount /proc");
+    if (cap_user_quotas(options->for_gvisor, err) < 0)
+        return error_result(err);
     /* No guest sees this one. The kernel lets runsc mount more only while a whole one is there. */
     if (options->for_gvisor)
-        return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0
-                   ? error_errno(err, "mount /proc")
-                   : 0;
+        return 0;
+    if (mount(NULL, "/proc", NULL, MS_REMOUNT | MS_RDONLY | inert, NULL) < 0)
+        return error_errno(err, "make /proc read-only");
     if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
               "newinstance,ptmxmode=0666,max=16") < 0)
         return error_errno(err, "mount /dev/pts");
-    if (mount("proc", "/proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
-        return error_errno(err, "mount /proc");
     for (size_t i = 0; i < COUNT(masked); i++)
         if (mount("/dev/null", masked[i], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
             return error_errno(err, "mask %s", masked[i]);

@@ -19,5 +19,5 @@ int mount_make_read_only(const char *path, struct error *err);
 int mount_limited_memory(const char *path, unsigned size_mb, struct error *err);
 /* /workspace, /tmp and /dev/shm, on one tmpfs so that they share one size limit. */
 int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, struct error *err);
-/* The sandbox's own /proc and /dev/pts. */
+/* The sandbox's own /proc and /dev/pts. Through the first, it caps the per-user quotas. */
 int mounts_add_kernel_views(const struct builder_options *options, struct error *err);
