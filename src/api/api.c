@@ -5,9 +5,12 @@
 #include <string.h>
 
 #include "api/e2b/common.h"
+#include "api/monitor.h"
 #include "api/native/native_api.h"
 #include "base/fd.h"
 #include "base/memory.h"
+#include "engine/id.h"
+#include "net/acceptor.h"
 #include "net/websocket_server.h"
 
 static const struct route_table {
@@ -51,8 +54,6 @@ static const char *const dialect_names[DIALECT_COUNT] = {[DIALECT_RAGFLOW] = "ra
 
 void api_reply_json(struct http_request *request, unsigned status, struct buffer *body)
 {
-    if (status == 503)
-        http_add_header(request, "Retry-After", "1");
     if (status == 401)
         http_add_header(request, "WWW-Authenticate", "Bearer");
     http_reply(request, status, "application/json", body);
@@ -139,6 +140,8 @@ static void refuse(struct http_request *request, unsigned status, const char *co
 {
     const struct route *route = route_of(request);
     struct refusal refusal = {.status = status, .code = code, .message = message};
+    http_set_route(request, route);
+    http_note(request, NOTE_ERROR, code);
     if (route)
         route->refuse(request, refusal);
     else if (path_is_within(http_path(request), "/v1"))
@@ -272,11 +275,37 @@ static size_t empty_body_size(const struct route *route)
     return strcmp(route->method, "POST") == 0 ? strlen("{}\r\n") : 0;
 }
 
+static void refuse_for_memory(struct http_request *request)
+{
+    refuse(request, 503, "busy",
+           "the server holds too many bodies and unread replies; try again shortly");
+}
+
+/* Even a request with no body may have a large reply. A DELETE has none, and frees something. */
+static bool make_room(const struct route *route, struct http_request *request, const char *key)
+{
+    if (route->access == ACCESS_PUBLIC)
+        return true;
+    http_note(request, NOTE_KEY, key);
+    if (route_is_polled(route))
+        return true;
+    if (!http_enrol(request, key))
+        refuse(request, 503, "busy",
+               "this key has too many requests under way; try again shortly, or raise the setting "
+               "http.max_connections");
+    else if (!http_has_room(request, 0) && strcmp(route->method, "DELETE") != 0)
+        refuse_for_memory(request);
+    else
+        return true;
+    return false;
+}
+
 static void on_headers(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
     const struct route *route = route_of(request);
     enum dialect dialect = dialect_of(route);
+    http_set_route(request, route);
     if (!route || !route->is_page)
         http_add_header(request, "Content-Security-Policy", INERT_POLICY);
     if (!route) {
@@ -286,6 +315,8 @@ static void on_headers(void *context, struct http_request *request)
     } else if (strcmp(route->method, method_of(request)) != 0) {
         refuse_method(request);
     } else if (door->owner_only || admit(door->api, route, request)) {
+        if (!make_room(route, request, RECORD_OWNER))
+            return;
         if (route->open_body)
             route->open_body(door->api, request);
         else
@@ -318,15 +349,33 @@ static void on_fault(void *context, struct http_request *request, enum http_faul
         refuse(request, 400, "invalid_request",
                "the path holds %00, which no name may; leave it out");
     else if (fault == HTTP_OVERLOADED)
-        refuse(request, 503, "busy",
-               "the server holds too many bodies and unread replies; try again shortly");
+        refuse_for_memory(request);
     else
         refuse(request, 413, "body_too_large",
                route_of(request)->takes_body ? too_large : "this route takes no body");
 }
 
+static void on_ended(void *context, const struct http_summary *summary)
+{
+    const struct api_door *door = context;
+    monitor_request(door->api->monitor, summary);
+}
+
+struct http_limits api_http_limits(const struct api_config *config)
+{
+    size_t buffered = config->http.max_buffered_mb * MIB;
+    return (struct http_limits){.connections = descriptor_share(config->http.max_connections, 2),
+                                .buffered = buffered > 2 * config->max_body ? buffered
+                                                                            : 2 * config->max_body,
+                                .header_timeout_s = config->http.header_timeout_s,
+                                .idle_timeout_s = config->http.idle_timeout_s};
+}
+
 struct http_handler api_handler(struct api_door *door)
 {
-    return (struct http_handler){
-        .headers = on_headers, .body = on_body, .fault = on_fault, .context = door};
+    return (struct http_handler){.headers = on_headers,
+                                 .body = on_body,
+                                 .fault = on_fault,
+                                 .ended = on_ended,
+                                 .context = door};
 }

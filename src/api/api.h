@@ -25,7 +25,14 @@ struct api_config {
     const char *key;             /* NULL asks for none */
     const char *allowed_hosts;   /* separated by commas */
     const char *allowed_origins; /* likewise */
+    const char *metrics_token;   /* opens GET /metrics and nothing else; may be NULL */
     size_t max_body;
+    struct {
+        unsigned max_connections;
+        unsigned max_buffered_mb;
+        double header_timeout_s;
+        unsigned idle_timeout_s;
+    } http;
     bool speaks[DIALECT_COUNT];
     struct ragflow_config ragflow;
     struct rock_config rock;
@@ -45,6 +52,7 @@ struct api {
     struct plan_book *plans;
     struct agents *agents;
     struct conversations *conversations; /* MCP's */
+    struct monitor *monitor;
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct ragflow_state ragflow;
@@ -59,6 +67,8 @@ struct api_door {
 };
 
 struct http_handler api_handler(struct api_door *door);
+/* Of each door. */
+struct http_limits api_http_limits(const struct api_config *config);
 
 struct refusal {
     unsigned status;
@@ -82,7 +92,8 @@ struct route {
     const char *path;      /* a segment may be {name}; NULL ends a table */
     const char *marked_by; /* for a path that dialects share: a header that only this one sends */
     enum access access;
-    bool any_host; /* health checks come under names that we cannot know */
+    bool any_host;  /* health checks come under names that we cannot know */
+    bool is_polled; /* see route_is_polled */
     bool takes_body;
     bool is_page; /* it sets a Content-Security-Policy of its own, and any site may link to it */
     /* Replies and returns false to refuse. */
@@ -96,6 +107,13 @@ struct route {
     /* The dialect's own error form. */
     void (*refuse)(struct http_request *request, struct refusal refusal);
 };
+
+/* Machines call it all the time. It is answered at once, however full the server, and not logged.
+ */
+static inline bool route_is_polled(const struct route *route)
+{
+    return route->is_polled || route->any_host;
+}
 
 extern const struct route native_routes[];
 extern const struct route environment_routes[];

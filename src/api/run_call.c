@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "api/monitor.h"
 #include "base/memory.h"
 #include "base/timer.h"
 #include "engine/advice.h"
@@ -14,20 +15,28 @@ struct run_call {
     struct event *patience;
 };
 
+/* Dialects say that they are busy with other statuses than 503. */
+static void reply_with(const struct run_call *call, const struct run_result *result)
+{
+    if (result->status == RUN_BUSY)
+        http_ask_to_retry(call->request, 1);
+    call->reply(call->api, call->request, result);
+}
+
 static void on_done(void *context)
 {
     const struct run_call *call = context;
     if (call->patience)
         (void)evtimer_del(call->patience);
     http_charge(call->request, run_result_size(run_result_of(call->run)));
-    call->reply(call->api, call->request, run_result_of(call->run));
+    reply_with(call, run_result_of(call->run));
 }
 
 static void give_up(const struct run_call *call, enum run_status status, const char *why)
 {
     AUTO(run_result_drop) struct run_result result = {0};
     run_result_fail(&result, status, "", "%s", why);
-    call->reply(call->api, call->request, &result);
+    reply_with(call, &result);
 }
 
 static void on_impatience(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -40,6 +49,7 @@ static void on_impatience(UNUSED evutil_socket_t fd, UNUSED short what, void *co
 static void on_finished(void *context)
 {
     struct run_call *call = context;
+    monitor_note_run(call->request, call->run);
     run_drop(&call->run);
     if (call->patience)
         event_free(call->patience);

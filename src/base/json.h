@@ -70,6 +70,7 @@ void json_write_entries_member(struct buffer *out, const char *name, struct span
 /* A member whose value is a string, or null if text is NULL. */
 void json_write_text_member(struct buffer *out, const char *name, const char *text);
 /* RFC 3339 in UTC, with 1 to 9 decimals. A time outside the years 1 to 9999 reads as 1970. */
+void json_write_time(struct buffer *out, struct timespec time, int decimals);
 void json_write_time_member(struct buffer *out, const char *name, struct timespec time,
                             int decimals);
 /* A member whose value is an object, from the NUL-terminated NAME=text that have the prefix. */

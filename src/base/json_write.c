@@ -88,18 +88,23 @@ void json_write_entries_member(struct buffer *out, const char *name, struct span
     buffer_add_text(out, "]");
 }
 
-void json_write_time_member(struct buffer *out, const char *name, struct timespec time,
-                            int decimals)
+void json_write_time(struct buffer *out, struct timespec time, int decimals)
 {
     struct tm parts;
     if (!gmtime_r(&time.tv_sec, &parts) || parts.tm_year < 1 - 1900 || parts.tm_year > 9999 - 1900)
         parts = (struct tm){.tm_year = 70, .tm_mday = 1};
-    json_write_key(out, name);
     buffer_printf(out, "\"%04d-%02d-%02dT%02d:%02d:%02d.%09lu", parts.tm_year + 1900,
                   parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min, parts.tm_sec,
                   (unsigned long)time.tv_nsec % 1000000000);
     buffer_truncate(out, out->size - (size_t)(9 - decimals));
     buffer_add_text(out, "Z\"");
+}
+
+void json_write_time_member(struct buffer *out, const char *name, struct timespec time,
+                            int decimals)
+{
+    json_write_key(out, name);
+    json_write_time(out, time, decimals);
 }
 
 void json_write_pairs_member(struct buffer *out, const char *name, struct span list,

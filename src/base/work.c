@@ -46,14 +46,13 @@ static void on_bell(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
         work->task.done(work->task.data);
 }
 
-/* Signals belong to the event loop. */
-static int spawn(struct work *work)
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
 {
     sigset_t all;
     sigset_t usual;
     sigfillset(&all);
     (void)pthread_sigmask(SIG_SETMASK, &all, &usual);
-    int failure = pthread_create(&work->thread, NULL, perform, work);
+    int failure = pthread_create(thread, NULL, run, context);
     (void)pthread_sigmask(SIG_SETMASK, &usual, NULL);
     return -failure;
 }
@@ -64,7 +63,7 @@ struct work *work_start(struct event_base *loop, struct work_task task)
     work->task = task;
     work->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     atomic_init(&work->holders, 2);
-    if (work->bell < 0 || spawn(work) < 0) {
+    if (work->bell < 0 || thread_start(&work->thread, perform, work) < 0) {
         atomic_store(&work->holders, 1);
         let_go(work);
         return NULL;

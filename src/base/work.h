@@ -1,6 +1,8 @@
 /* Blocking work, on a thread of its own. For the server's side only. */
 #pragma once
 
+#include <pthread.h>
+
 struct event_base;
 struct work;
 
@@ -18,3 +20,6 @@ struct work *work_start(struct event_base *loop, struct work_task task);
 void work_drop(struct work **work);
 /* The same, but first waits for `perform`. */
 void work_join(struct work **work);
+
+/* One that takes no signals, which belong to the event loop. Returns a negative errno. */
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);

@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include "api/mcp/conversation.h"
+#include "api/monitor.h"
 #include "api/native/plan_book.h"
 #include "api/ports/ports.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/log_writer.h"
 #include "base/memory.h"
 #include "cli/change_source.h"
 #include "cli/command.h"
@@ -66,16 +68,16 @@ static void on_healthy(void *context)
         log_warning("memory and CPU limits are soft, because %s; see `hutch doctor`",
                     status.traits->soft_reason);
     else
-        log_info("limits are enforced by %s", status.traits->enforcement);
+        log_announce("limits are enforced by %s", status.traits->enforcement);
     if (server->key.size > 0)
-        log_info("the API key is in %s/api-key", server->data_path);
+        log_announce("the API key is in %s/api-key", server->data_path);
     if (server->api.ports)
-        log_info("sandboxes' ports are served on %s", ports_address(server->api.ports));
+        log_announce("sandboxes' ports are served on %s", ports_address(server->api.ports));
     /* A terminal gets a link that opens at once; a log never gets the key. */
     bool shows_key = server->key.size > 0 && isatty(STDERR_FILENO);
-    log_info("the console is at %s/console%s%s", server->url.data, shows_key ? "#key=" : "",
-             shows_key ? server->key.data : "");
-    log_info("listening on %s", server->url.data);
+    log_announce("the console is at %s/console%s%s", server->url.data, shows_key ? "#key=" : "",
+                 shows_key ? server->key.data : "");
+    log_announce("listening on %s", server->url.data);
     if (server->private)
         private_server_announce(server->private, server->api.engine);
     else
@@ -118,8 +120,9 @@ static int open_door(struct server *server, bool owner_only, int listener, struc
     if (listener < 0)
         return listener;
     server->doors[owner_only] = (struct api_door){.api = &server->api, .owner_only = owner_only};
-    return http_server_open(server->api.loop, listener, api_handler(&server->doors[owner_only]),
-                            &server->http[owner_only], err);
+    return http_server_open(server->api.loop, listener, api_http_limits(&server->api.config),
+                            api_handler(&server->doors[owner_only]), &server->http[owner_only],
+                            err);
 }
 
 static int claim_data_dir(struct server *server, struct error *err)
@@ -184,7 +187,11 @@ static int open_server(struct server *server, struct error *err)
         return error_result(err);
     server->api.agents =
         agents_open(server->api.loop, &settings->agents, server->api.engine, server->api.models);
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? error_errno(err, "set no_new_privs") : 0;
+    server->api.monitor =
+        monitor_new(server->api.loop, server->http, COUNT(server->http), server->is_private);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return error_errno(err, "set no_new_privs");
+    return log_writer_start(err);
 }
 
 static void close_server(struct server *server)
@@ -193,6 +200,7 @@ static void close_server(struct server *server)
         (void)unlinkat(server->data_dir, LOCAL_SOCKET, 0);
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
+    monitor_drop(&server->api.monitor);
     ports_drop(&server->api.ports);
     e2b_state_drop(&server->api.e2b);
     conversations_drop(&server->api.conversations);
@@ -207,10 +215,12 @@ static void close_server(struct server *server)
     string_drop(&server->data_path);
     buffer_drop(&server->key);
     buffer_drop(&server->url);
+    log_writer_stop();
 }
 
 static int serve(const struct invocation *invocation)
 {
+    log_configure(invocation->settings.log);
     AUTO(loop_drop) struct event_base *loop = loop_new();
     struct server server = {.settings = &invocation->settings,
                             .api = {.config = invocation->settings.api, .loop = loop},

@@ -6,6 +6,7 @@
 
 #include "api/api.h"
 #include "api/native/plan_config.h"
+#include "base/log.h"
 
 struct settings {
     const char *config;
@@ -16,6 +17,7 @@ struct settings {
     unsigned isolation;       /* its place in ISOLATION_CHOICES */
     unsigned max_request_mb;
     bool no_auth;
+    struct log_config log;
     struct engine_config engine;
     struct model_config model;
     struct plan_config plans;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "engine/measures.h"
 
 #define START_TIMEOUT_MS 60e3
 #define IDLE_TIMEOUT_MS 300e3
@@ -87,8 +88,15 @@ static void enter(struct catalog_entry *entry, enum template_state state)
     }
 }
 
+static void count_failures(const struct catalog_entry *entry, double amount)
+{
+    metrics_add(entry->catalog->counters, &template_failures_metric, LABELS(entry->kind->name),
+                amount);
+}
+
 void catalog_give_up(struct catalog_entry *entry, const char *why)
 {
+    count_failures(entry, 1);
     if (!span_is(buffer_span(&entry->fault), why))
         log_warning("the template %s is unavailable in the environment %s, so the runs it would "
                     "serve start more slowly: %s",
@@ -121,6 +129,7 @@ static void on_stopped(void *context, const char *why)
         catalog_give_up(entry, why);
         return;
     }
+    count_failures(entry, 1);
     log_warning("the template %s stopped", entry->kind->name);
     enter(entry, TEMPLATE_IDLE);
     if (is_standing(entry))
@@ -156,6 +165,7 @@ static void start(struct catalog_entry *entry)
     if (entry->state != TEMPLATE_IDLE || !catalog->environment->interpreters[entry->kind->language])
         return;
     AUTO(buffer_drop) struct buffer arguments = {0};
+    count_failures(entry, 0);
     write_arguments(entry, &arguments);
     struct template_events events = {.ready = on_ready, .stopped = on_stopped, .context = entry};
     struct error err;

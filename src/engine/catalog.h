@@ -34,6 +34,7 @@ struct catalog_entry {
 struct catalog {
     const struct guest_host *host;
     const struct environment *environment;
+    struct metrics *counters;
     /* An entry has become ready, or has stopped being so. Called before its template is released.
      */
     void (*changed)(void *context, struct catalog_entry *entry);

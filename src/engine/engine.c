@@ -14,6 +14,7 @@
 #include "engine/disks.h"
 #include "engine/jobs.h"
 #include "engine/ledger.h"
+#include "engine/measures.h"
 #include "engine/tools.h"
 #include "engine/upload.h"
 #include "net/gateway.h"
@@ -230,6 +231,7 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
                                                        .usual_limits = config->limits,
                                                        .pool_size = config->pool_size};
     TAILQ_INIT(&engine->environments.supplies);
+    metrics_add(&engine->environments.terms.counters, &interruptions_metric, NO_LABELS, 0);
     engine->queue = (struct queue){.config = &engine->config,
                                    .directory = &engine->directory,
                                    .environments = &engine->environments,
@@ -260,6 +262,7 @@ void engine_drop(struct engine **engine)
     disks_drop(&terms->disks);
     isolations_drop(&terms->isolations);
     queue_drop(&dropped->queue);
+    metrics_drop(&terms->counters);
     free(dropped->data_path);
     free(dropped->setup_path);
     free(dropped);
@@ -366,6 +369,17 @@ struct engine_status engine_status_of(const struct engine *engine)
         .queued = engine->queue.queued,
         .draining = egress_is_draining(engine->queue.egress),
     };
+}
+
+const struct metrics *engine_metrics(const struct engine *engine)
+{
+    return &engine->environments.terms.counters;
+}
+
+void engine_measure(const struct engine *engine, struct metrics *out)
+{
+    measure_queue(&engine->queue, out);
+    measure_boxes(engine->boxes, engine->config.sandboxes.max_count, out);
 }
 
 void engine_describe_activity(struct engine *engine, struct buffer *out)

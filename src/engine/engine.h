@@ -84,6 +84,8 @@ int engine_submit_as_root(struct engine *engine, struct run_request *request,
 const char *run_id_of(const struct run *run);
 /* Complete once `done` has been called. */
 const struct run_result *run_result_of(const struct run *run);
+/* The name of its status, or "cancelled" if it has not ended. */
+const char *run_outcome_of(const struct run *run);
 /* Cancels the run if it has not ended. Allowed within `done`. *run may be NULL. */
 void run_drop(struct run **run);
 
@@ -119,6 +121,9 @@ struct engine_status {
 };
 
 struct engine_status engine_status_of(const struct engine *engine);
+/* What it has counted since it opened; and, for a server's engine, its gauges as they are now. */
+const struct metrics *engine_metrics(const struct engine *engine);
+void engine_measure(const struct engine *engine, struct metrics *out);
 /* These write the API's object of recent runs, and its array of pools. */
 void engine_describe_activity(struct engine *engine, struct buffer *out);
 void engine_describe_pools(const struct engine *engine, struct buffer *out);

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/timer.h"
 #include "engine/execution.h"
+#include "engine/measures.h"
 
 #define MAX_ATTEMPTS 3
 #define REFILL_AFTER_START_MS 20
@@ -59,6 +60,9 @@ static void leave_state(struct run *run)
 
 static void free_run(struct run *run)
 {
+    if (!run->for_job)
+        measure_run(&run->queue->environments->terms.counters, &run->request, run_result_of(run),
+                    run_outcome_of(run));
     leave_state(run);
     execution_drop(&run->execution);
     supply_release(&run->supply);
@@ -355,6 +359,11 @@ const char *run_id_of(const struct run *run)
 const struct run_result *run_result_of(const struct run *run)
 {
     return &run->execution.transcript.result;
+}
+
+const char *run_outcome_of(const struct run *run)
+{
+    return run->state == RUN_ENDED ? run_status_name(run_result_of(run)->status) : "cancelled";
 }
 
 void run_drop(struct run **run)

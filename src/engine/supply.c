@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/timer.h"
 #include "engine/launch.h"
+#include "engine/measures.h"
 #include "engine/network.h"
 
 #define MAX_POOLS 24
@@ -28,6 +29,11 @@ struct sandbox_shape shape_of_limits(const struct limits *limits, enum language 
         .disk_mb = (uint32_t)limits->value[LIMIT_DISK_MB],
         .open_files = (uint32_t)limits->value[LIMIT_OPEN_FILES],
     };
+}
+
+static void tally(struct supply *supply, const struct metric *metric, double amount)
+{
+    metrics_add(&supply->terms->counters, metric, LABELS(supply->offer->class->name), amount);
 }
 
 static void remove_pool(struct supply *supply, struct pool *pool)
@@ -54,6 +60,7 @@ static void on_failed(void *context, struct pool *pool, const char *why, bool ou
             log_error("cannot prepare a sandbox: %s", why);
         supply->working = supply->presumed_healthy = false;
         supply->failing = true;
+        tally(supply, &preparation_failures_metric, 1);
         (void)error_set(&supply->fault, EIO, "%s", why);
     }
     supply_refill_within(supply, RETRY_AFTER_FAILURE_MS);
@@ -185,6 +192,7 @@ static void on_down(void *context, const struct error *why, bool final)
     supply->broken = final;
     supply->fault = *why;
     empty(supply);
+    tally(supply, &builder_restarts_metric, !final);
     if (final)
         supply->terms->events.broken(supply->terms->events.context, supply);
     else
@@ -206,8 +214,11 @@ struct supply *supply_open(struct supply_terms *terms, struct offer *offer,
     supply->used_ms = clock_ms();
     (void)error_set(&supply->fault, EAGAIN, "the server is starting");
     TAILQ_INIT(&supply->pools);
+    tally(supply, &builder_restarts_metric, 0);
+    tally(supply, &preparation_failures_metric, 0);
     supply->catalog = (struct catalog){.host = &supply->host,
                                        .environment = &supply->environment,
+                                       .counters = &terms->counters,
                                        .changed = on_template_changed,
                                        .context = supply,
                                        .keeps_standing = supply->style == SUPPLY_STANDING};

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/metrics.h"
 #include "engine/isolations.h"
 #include "engine/pool.h"
 
@@ -28,6 +29,7 @@ struct supply_terms {
     struct isolations isolations;
     struct supply_events events;
     struct disks *disks;
+    struct metrics counters; /* of the whole engine */
     enum image_scratch image_scratch;
     struct limits usual_limits;
     unsigned pool_size;             /* zero makes every supply bare */

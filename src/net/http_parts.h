@@ -9,18 +9,37 @@
 struct http_server {
     struct event_base *loop;
     struct MHD_Daemon *daemon;
+    struct http_limits limits;
     struct http_handler handler;
+    struct acceptor *acceptor;
     struct event *ready;
     struct event *timer;
     struct linger_ring *linger;
-    LIST_HEAD(, http_request) suspended; /* or upgraded */
-    size_t buffered;
+    LIST_HEAD(, http_request) suspended;                            /* or upgraded */
+    TAILQ_HEAD(, http_connection) connections[HTTP_STANDING_COUNT]; /* the longest so first */
+    LIST_HEAD(, http_caller) callers;
+    struct http_census census;
+    struct event *sweep;
+};
+
+struct http_connection {
+    TAILQ_ENTRY(http_connection) entry;
+    struct http_server *server;
+    struct http_request *request; /* NULL until its headers have come */
+    int socket;
+    enum http_standing standing;
+    bool is_known; /* one of its requests has been enrolled */
+    double deadline_ms;
 };
 
 struct http_request {
     LIST_ENTRY(http_request) entry;
     struct http_server *server;
     struct MHD_Connection *connection;
+    struct http_connection *link;
+    struct http_caller *caller; /* NULL unless it is enrolled */
+    struct http_summary summary;
+    double began_ms;
     const char *method;
     const char *path;
     struct buffer body;
@@ -52,3 +71,25 @@ struct http_request {
 
 /* Until http_wake. Only from within libmicrohttpd's callbacks. */
 void http_suspend(struct http_request *request);
+
+/* http_room.c, in the order of a connection's life. */
+
+struct http_connection *http_connection_open(struct http_server *server, int socket);
+/* A request's first line has come. */
+void http_await_headers(struct http_connection *connection);
+void http_await_body(struct http_request *request);
+/* So many more bytes of the body have come. */
+void http_note_progress(struct http_request *request, size_t size);
+void http_discharge(struct http_request *request);
+void http_leave(struct http_request *request);
+void http_connection_close(struct http_connection *connection);
+
+/* False if every connection is busy. */
+bool http_evict_one(struct http_server *server);
+/* The timer that enforces deadlines. Its context is the server. */
+void http_sweep(int fd, short what, void *context);
+
+/* http_summary.c */
+
+void http_begin_summary(struct http_request *request);
+void http_end_summary(struct http_request *request, bool is_whole);

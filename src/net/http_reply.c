@@ -1,4 +1,5 @@
 /* The three ways to reply: at once, piece by piece, or by changing the protocol. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,16 @@ void http_add_header(struct http_request *request, const char *name, const char 
     buffer_add_entry(&request->headers, value);
 }
 
+void http_ask_to_retry(struct http_request *request, unsigned seconds)
+{
+    if (request->summary.asks_to_retry || request->response)
+        return;
+    char text[16];
+    (void)snprintf(text, sizeof text, "%u", seconds);
+    http_add_header(request, "Retry-After", text);
+    request->summary.asks_to_retry = true;
+}
+
 static void respond(struct http_request *request, unsigned status, const char *content_type,
                     struct MHD_Response *response)
 {
@@ -21,6 +32,8 @@ static void respond(struct http_request *request, unsigned status, const char *c
         MHD_destroy_response(response);
         return;
     }
+    if (status == MHD_HTTP_TOO_MANY_REQUESTS || status == MHD_HTTP_SERVICE_UNAVAILABLE)
+        http_ask_to_retry(request, 1);
     if (content_type) {
         http_add_header(request, "Content-Type", content_type);
         http_add_header(request, "X-Content-Type-Options", "nosniff");
@@ -41,6 +54,12 @@ void http_reply(struct http_request *request, unsigned status, const char *conte
     http_charge(request, taken.size);
     respond(request, status, content_type,
             MHD_create_response_from_buffer(taken.size, taken.data, MHD_RESPMEM_MUST_FREE));
+}
+
+void http_reply_constant(struct http_request *request, const char *content_type, struct span body)
+{
+    respond(request, 200, content_type,
+            MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_PERSISTENT));
 }
 
 static ssize_t read_stream(void *context, UNUSED uint64_t position, char *out, size_t room)

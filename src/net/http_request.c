@@ -152,14 +152,3 @@ void http_resume_body(struct http_request *request)
         http_wake(request);
     request->body_paused = false;
 }
-
-void http_charge(struct http_request *request, size_t size)
-{
-    request->charged += size;
-    request->server->buffered += size;
-}
-
-bool http_has_room(const struct http_request *request, size_t size)
-{
-    return request->server->buffered + size <= HTTP_MAX_BUFFERED;
-}

@@ -1,14 +1,20 @@
 /* The HTTP server's connections, from a request's headers to its completion. */
 #include <event2/event.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/timer.h"
+#include "net/acceptor.h"
 #include "net/http_parts.h"
 #include "net/linger.h"
+
+/* Of a body that is refused halfway, so much more is read before hanging up. */
+#define MAX_DISCARDED (1024 * MIB)
+#define EVICTIONS_WHEN_STARVED 32
 
 static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
@@ -19,10 +25,9 @@ static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
         timer_arm(server->timer, (double)ms);
 }
 
-static int socket_of(const struct http_request *request)
+static struct http_connection *link_of(struct MHD_Connection *connection)
 {
-    return MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
-        ->connect_fd;
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 static void finish(struct http_request *request)
@@ -75,7 +80,7 @@ void http_suspend(struct http_request *request)
         return;
     MHD_suspend_connection(request->connection);
     LIST_INSERT_HEAD(&request->server->suspended, request, entry);
-    request->hang_up = event_new(request->server->loop, socket_of(request),
+    request->hang_up = event_new(request->server->loop, request->link->socket,
                                  EV_READ | EV_CLOSED | EV_ET | EV_PERSIST, on_activity, request);
     (void)event_add(request->hang_up, NULL);
 }
@@ -109,9 +114,9 @@ static void report_fault(struct http_request *request, enum http_fault fault)
 /* What a request's state starts as if its path holds a NUL, at which the decoded path would end. */
 static const char has_nul_in_path;
 
-static void *on_target(UNUSED void *context, const char *target,
-                       UNUSED struct MHD_Connection *connection)
+static void *on_target(UNUSED void *context, const char *target, struct MHD_Connection *connection)
 {
+    http_await_headers(link_of(connection));
     struct span path = {target, target ? strcspn(target, "?") : 0};
     return span_contains(path, "%00") ? (void *)&has_nul_in_path : NULL;
 }
@@ -120,6 +125,8 @@ static void receive_headers(struct http_request *request, bool is_path_cut)
 {
     struct http_server *server = request->server;
     double declared = 0;
+    http_await_body(request);
+    http_begin_summary(request);
     (void)span_to_number(http_header(request, "Content-Length"), &declared);
     if (!has_clear_framing(request))
         report_fault(request, HTTP_BAD_FRAMING);
@@ -134,8 +141,7 @@ static void receive_headers(struct http_request *request, bool is_path_cut)
 
 static void drop_body(struct http_request *request)
 {
-    request->server->buffered -= request->charged;
-    request->charged = 0;
+    http_discharge(request);
     buffer_drop(&request->body);
 }
 
@@ -150,6 +156,7 @@ static enum MHD_Result receive_body(struct http_request *request, const char *by
             http_suspend(request);
         return MHD_YES;
     }
+    http_note_progress(request, size);
     bool too_large = request->body.size + size > request->max_body;
     if (request->discarded == 0 && !too_large && http_has_room(request, size)) {
         buffer_add(&request->body, bytes, size);
@@ -160,7 +167,7 @@ static enum MHD_Result receive_body(struct http_request *request, const char *by
         request->fault = too_large ? HTTP_BODY_TOO_LARGE : HTTP_OVERLOADED;
     drop_body(request);
     request->discarded += size;
-    return request->discarded <= HTTP_MAX_BUFFERED ? MHD_YES : MHD_NO;
+    return request->discarded <= MAX_DISCARDED ? MHD_YES : MHD_NO;
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
@@ -171,9 +178,14 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     struct http_request *request = *state;
     bool is_path_cut = *state == &has_nul_in_path;
     if (!request || is_path_cut) {
+        if (link_of(connection)->standing == HTTP_CLOSING)
+            return MHD_NO;
         *state = request = NEW(struct http_request);
-        *request = (struct http_request){
-            .server = server, .connection = connection, .method = method, .path = path};
+        *request = (struct http_request){.server = server,
+                                         .connection = connection,
+                                         .link = link_of(connection),
+                                         .method = method,
+                                         .path = path};
         receive_headers(request, is_path_cut);
         if (!request->response)
             return MHD_YES;
@@ -197,38 +209,75 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 }
 
 static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *connection,
-                         void **state, UNUSED enum MHD_RequestTerminationCode reason)
+                         void **state, enum MHD_RequestTerminationCode reason)
 {
     struct http_request *request = *state;
     if (!request || *state == &has_nul_in_path)
         return;
     finish(request);
+    http_end_summary(request, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (request->refused_early)
-        linger_add(request->server->linger, fcntl(socket_of(request), F_DUPFD_CLOEXEC, 0));
+        linger_add(request->server->linger, fcntl(request->link->socket, F_DUPFD_CLOEXEC, 0));
     if (request->response)
         MHD_destroy_response(request->response);
-    drop_body(request);
+    http_leave(request);
+    buffer_drop(&request->body);
     buffer_drop(&request->headers);
     buffer_drop(&request->piece);
     free(request);
     *state = NULL;
 }
 
-int http_server_open(struct event_base *loop, int listener, struct http_handler handler,
-                     struct http_server **out, struct error *err)
+static void on_connection(void *server, struct MHD_Connection *connection, void **link,
+                          enum MHD_ConnectionNotificationCode news)
+{
+    if (news == MHD_CONNECTION_NOTIFY_STARTED)
+        *link = http_connection_open(
+            server,
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    else
+        http_connection_close(*link);
+}
+
+static void on_arrived(void *context, int socket, const struct sockaddr *peer, socklen_t peer_size)
+{
+    const struct http_server *server = context;
+    (void)MHD_add_connection(server->daemon, socket, peer, peer_size);
+    event_active(server->ready, EV_READ, 0);
+}
+
+static void on_starved(void *server)
+{
+    for (int i = 0; i < EVICTIONS_WHEN_STARVED && http_evict_one(server); i++)
+        continue;
+}
+
+/*
+ * The listener is not libmicrohttpd's: that stops accepting at its limit, and when descriptors run
+ * out it does not try again until one of its own connections has closed.
+ */
+int http_server_open(struct event_base *loop, int listener, struct http_limits limits,
+                     struct http_handler handler, struct http_server **out, struct error *err)
 {
     struct http_server *server = NEW(struct http_server);
-    *server = (struct http_server){.loop = loop, .handler = handler};
+    *server = (struct http_server){.loop = loop, .limits = limits, .handler = handler};
     server->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE, 0, NULL, NULL, on_request,
-        server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completed,
-        server, MHD_OPTION_URI_LOG_CALLBACK, on_target, server, MHD_OPTION_CONNECTION_LIMIT,
-        (unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
-        (unsigned)HTTP_IDLE_TIMEOUT_S, MHD_OPTION_END);
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE, 0,
+        NULL, NULL, on_request, server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, server, MHD_OPTION_URI_LOG_CALLBACK, on_target,
+        server, MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)limits.idle_timeout_s, MHD_OPTION_END);
     if (!server->daemon) {
+        fd_drop(&listener);
         free(server);
         return error_errno(err, "start the HTTP server");
     }
+    for (size_t i = 0; i < COUNT(server->connections); i++)
+        TAILQ_INIT(&server->connections[i]);
+    server->acceptor = acceptor_new(
+        loop, listener,
+        (struct acceptor_events){.arrived = on_arrived, .starved = on_starved, .context = server});
+    server->sweep = evtimer_new(loop, http_sweep, server);
     int events = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     server->ready = event_new(loop, events, EV_READ | EV_PERSIST, turn, server);
     server->timer = evtimer_new(loop, turn, server);
@@ -247,10 +296,12 @@ void http_server_drop(struct http_server **server)
         return;
     while (!LIST_EMPTY(&dropped->suspended))
         http_abort(LIST_FIRST(&dropped->suspended));
+    acceptor_drop(&dropped->acceptor);
     (void)event_del(dropped->ready);
     MHD_stop_daemon(dropped->daemon);
     event_free(dropped->ready);
     event_free(dropped->timer);
+    event_free(dropped->sweep);
     linger_free(dropped->linger);
     free(dropped);
 }

@@ -112,7 +112,7 @@ static void on_hang_up(UNUSED evutil_socket_t fd, UNUSED short what, void *conte
 static void on_tick(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct websocket *socket = context;
-    double patience_s = socket->outbox.size > 0 ? HTTP_IDLE_TIMEOUT_S : WEBSOCKET_PING_S;
+    double patience_s = socket->outbox.size > 0 ? WEBSOCKET_PATIENCE_S : WEBSOCKET_PING_S;
     if (socket->outbox.size == 0 && !socket->closing)
         websocket_send(socket, WEBSOCKET_PING, span_of(""));
     else if (clock_ms() - socket->moved_ms > patience_s * 1e3)

@@ -7,8 +7,9 @@
 #include "net/http_server.h"
 #include "net/websocket.h"
 
-/* A ping goes out this often. A client that takes nothing for HTTP_IDLE_TIMEOUT_S is dropped. */
+/* How often a ping goes out, and how long a client may take nothing before it is dropped. */
 #define WEBSOCKET_PING_S 15
+#define WEBSOCKET_PATIENCE_S 120
 
 struct websocket;
 

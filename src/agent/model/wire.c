@@ -127,9 +127,10 @@ void wire_write_fault(struct buffer *out, const struct wire_reader *request,
 {
     AUTO(buffer_drop) struct buffer body = {0};
     wire_write_fault_body(&body, fault);
-    wire_write_reply(
-        out, request,
-        (struct wire_reply){.status = fault.status,
-                            .headers = fault.is_final ? "x-should-retry: false\r\n" : NULL,
-                            .body = buffer_span(&body)});
+    wire_write_reply(out, request,
+                     (struct wire_reply){.status = fault.status,
+                                         .headers = fault.is_final ? "x-should-retry: false\r\n"
+                                                    : fault.status == 503 ? "Retry-After: 1\r\n"
+                                                                          : NULL,
+                                         .body = buffer_span(&body)});
 }

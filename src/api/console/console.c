@@ -53,14 +53,18 @@ static void send_file(struct http_request *request, const struct console_file *f
     while (!span_ends_with_any_case(span_of(file->name), kinds[kind].ending))
         kind++;
     random_add_hex(&nonce, NONCE_DIGITS);
-    add_with_nonce(&body, file->content, &nonce);
     add_with_nonce(&policy, span_of(kinds[kind].policy ?: INERT_POLICY), &nonce);
     http_add_header(request, "Content-Security-Policy", policy.data);
     http_add_header(request, "Cache-Control", "no-store");
     http_add_header(request, "Referrer-Policy", "no-referrer");
     http_add_header(request, "Cross-Origin-Opener-Policy", "same-origin");
     http_add_header(request, "X-DNS-Prefetch-Control", "off");
-    http_reply(request, 200, kinds[kind].type, &body);
+    if (kinds[kind].policy) {
+        add_with_nonce(&body, file->content, &nonce);
+        http_reply(request, 200, kinds[kind].type, &body);
+    } else {
+        http_reply_constant(request, kinds[kind].type, file->content);
+    }
 }
 
 static void get_file(UNUSED struct api *api, struct http_request *request)

@@ -133,7 +133,7 @@ bool e2b_admit_files(struct api *api, struct http_request *request)
     struct rate_limiter *limiter = &api->e2b.failed_searches;
     double now_ms = clock_ms();
     if (!rate_limiter_allows(limiter, failed_search_rate, http_peer(request), now_ms)) {
-        http_add_header(request, "Retry-After", "10");
+        http_ask_to_retry(request, 10);
         e2b_refuse(request, (struct refusal){.status = 429,
                                              .message = "too many wrong signatures have come from "
                                                         "this address; try again in 10 s"});

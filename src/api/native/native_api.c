@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/monitor.h"
 #include "api/ports/ports.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -19,6 +20,7 @@ void native_write_refusal(struct buffer *out, const char *code, const char *mess
 void native_refuse(struct http_request *request, struct refusal refusal)
 {
     struct buffer body = {0};
+    http_note(request, NOTE_ERROR, refusal.code);
     native_write_refusal(&body, refusal.code, refusal.message);
     api_reply_json(request, refusal.status, &body);
 }
@@ -64,9 +66,8 @@ static void get_health(struct api *api, struct http_request *request)
 
 static void get_openapi(UNUSED struct api *api, struct http_request *request)
 {
-    struct buffer body = {0};
-    buffer_add(&body, openapi_document, sizeof openapi_document);
-    api_reply_json(request, 200, &body);
+    http_reply_constant(request, "application/json",
+                        (struct span){(const char *)openapi_document, sizeof openapi_document});
 }
 
 static void write_templates(struct buffer *out, const struct catalog *catalog)
@@ -135,8 +136,21 @@ const struct route native_routes[] = {
      .path = "/v1/sandboxes/{id}/ports/{port}",
      .handle = ports_get_link,
      .refuse = native_refuse},
-    {.method = "GET", .path = "/v1/status", .handle = get_status, .refuse = native_refuse},
-    {.method = "GET", .path = "/v1/activity", .handle = get_activity, .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/v1/status",
+     .is_polled = true,
+     .handle = get_status,
+     .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/v1/activity",
+     .is_polled = true,
+     .handle = get_activity,
+     .refuse = native_refuse},
+    {.method = "GET",
+     .path = "/metrics",
+     .is_polled = true,
+     .handle = native_get_metrics,
+     .refuse = native_refuse},
     {.method = "POST", .path = "/v1/doctor", .handle = native_post_doctor, .refuse = native_refuse},
     {.method = "GET",
      .path = "/openapi.json",

@@ -6,6 +6,7 @@
 void native_write_refusal(struct buffer *out, const char *code, const char *message);
 void native_refuse(struct http_request *request, struct refusal refusal);
 void native_post_run(struct api *api, struct http_request *request);
+void native_get_metrics(struct api *api, struct http_request *request);
 void native_post_doctor(struct api *api, struct http_request *request);
 
 /* Fails with EINVAL unless it is an object with none but those fields, which commas separate. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/event_stream.h"
+#include "api/monitor.h"
 #include "api/native/native_api.h"
 #include "api/native/run_json.h"
 #include "base/json.h"
@@ -79,6 +80,7 @@ static void on_done(void *context)
 static void on_finished(void *context)
 {
     struct exchange *exchange = context;
+    monitor_note_run(exchange->request, exchange->run);
     run_drop(&exchange->run);
     event_stream_drop(&exchange->stream);
     free(exchange);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "api/native/native_api.h"
 #include "api/ports/heads.h"
@@ -10,37 +9,26 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "engine/directory.h"
+#include "net/acceptor.h"
 #include "net/linger.h"
 #include "net/listener.h"
-
-#define PAUSE_WITHOUT_DESCRIPTORS_MS 100
 
 struct ports {
     struct visits visits;
     struct buffer url;
-    int listener;
-    struct event *arrival;
-    struct event *resume;
+    struct acceptor *acceptor;
 };
 
-static void on_arrival(evutil_socket_t fd, UNUSED short what, void *context)
+static void on_arrived(void *visits, int client, UNUSED const struct sockaddr *peer,
+                       UNUSED socklen_t peer_size)
 {
-    struct ports *ports = context;
-    int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (client >= 0) {
-        visits_add(&ports->visits, client);
-    } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-        (void)event_del(ports->arrival);
-        timer_arm(ports->resume, PAUSE_WITHOUT_DESCRIPTORS_MS);
-    }
+    visits_add(visits, client);
 }
 
-static void on_resume(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+static void on_starved(void *visits)
 {
-    const struct ports *ports = context;
-    (void)event_add(ports->arrival, NULL);
+    visits_evict_stranger(visits);
 }
 
 int ports_open(struct api *api, const char *api_address, struct ports **out, struct error *err)
@@ -61,13 +49,15 @@ int ports_open(struct api *api, const char *api_address, struct ports **out, str
         return error_result(err);
 
     struct ports *ports = NEW(struct ports);
-    ports->visits = (struct visits){.api = api, .site = site, .linger = linger_new(api->loop)};
+    ports->visits = (struct visits){.api = api,
+                                    .site = site,
+                                    .linger = linger_new(api->loop),
+                                    .max_strangers = descriptor_share(PORT_MAX_STRANGERS, 8)};
     TAILQ_INIT(&ports->visits.all);
     ports->url = buffer_take(&url);
-    ports->listener = fd_take(&listener);
-    ports->arrival = event_new(api->loop, ports->listener, EV_READ | EV_PERSIST, on_arrival, ports);
-    ports->resume = evtimer_new(api->loop, on_resume, ports);
-    (void)event_add(ports->arrival, NULL);
+    struct acceptor_events events = {
+        .arrived = on_arrived, .starved = on_starved, .context = &ports->visits};
+    ports->acceptor = acceptor_new(api->loop, fd_take(&listener), events);
     *out = ports;
     return 0;
 }
@@ -80,9 +70,7 @@ void ports_drop(struct ports **ports)
         return;
     visits_end_all(&dropped->visits);
     linger_free(dropped->visits.linger);
-    event_free(dropped->arrival);
-    event_free(dropped->resume);
-    fd_drop(&dropped->listener);
+    acceptor_drop(&dropped->acceptor);
     buffer_drop(&dropped->url);
     free(dropped);
 }
@@ -90,6 +78,11 @@ void ports_drop(struct ports **ports)
 void ports_write_domain(const struct ports *ports, struct buffer *out)
 {
     port_site_write_domain(&ports->visits.site, out);
+}
+
+size_t ports_count(const struct ports *ports)
+{
+    return ports->visits.count;
 }
 
 const char *ports_address(const struct ports *ports)

@@ -15,6 +15,8 @@ void ports_drop(struct ports **ports);
 
 /* What follows "PORT-ID." in a Host. */
 void ports_write_domain(const struct ports *ports, struct buffer *out);
+/* Of open connections. */
+size_t ports_count(const struct ports *ports);
 /* For the log. */
 const char *ports_address(const struct ports *ports);
 

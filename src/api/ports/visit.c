@@ -35,8 +35,10 @@ struct visit {
 
 static void stop_reading(struct visit *visit)
 {
-    if (visit->readable)
+    if (visit->readable) {
         event_free(visit->readable);
+        visit->visits->strangers--;
+    }
     visit->readable = NULL;
     buffer_drop(&visit->received);
 }
@@ -182,6 +184,12 @@ static void admit(struct visit *visit, const struct http_head *head, struct span
                              PORT_MAX_VISITS_PER_SANDBOX));
         return;
     }
+    if (visits->count - visits->strangers >= PORT_MAX_VISITS) {
+        refuse(visit, 503, "busy",
+               string_format("the server has %d connections to sandboxes' ports; try again shortly",
+                             PORT_MAX_VISITS));
+        return;
+    }
     visit->id = admission.listing->id;
     visit->port = admission.port;
     visit->exchange = port_exchange_new(head, admission.body, admission.secrets, rest);
@@ -218,16 +226,14 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
                string_format("cannot read the request: %s", err.text));
 }
 
-/* So that callers without a key cannot fill the table. */
-static void evict_oldest_stranger(struct visits *visits)
+void visits_evict_stranger(struct visits *visits)
 {
     struct visit *visit = TAILQ_FIRST(&visits->all);
     while (visit && !visit->readable)
         visit = TAILQ_NEXT(visit, entry);
     if (visit)
         refuse(visit, 503, "busy",
-               string_format("the server has %d connections to sandboxes' ports; try again shortly",
-                             PORT_MAX_VISITS));
+               string_format("too many connections have yet to send a request; try again"));
 }
 
 void visits_add(struct visits *visits, int client)
@@ -243,8 +249,9 @@ void visits_add(struct visits *visits, int client)
     (void)event_add(visit->readable, NULL);
     timer_arm(visit->timer, PORT_HEAD_TIMEOUT_S * 1e3);
     TAILQ_INSERT_TAIL(&visits->all, visit, entry);
-    if (++visits->count > PORT_MAX_VISITS)
-        evict_oldest_stranger(visits);
+    visits->count++;
+    if (++visits->strangers > visits->max_strangers)
+        visits_evict_stranger(visits);
 }
 
 void visits_end_all(struct visits *visits)

@@ -6,6 +6,8 @@
 #include "api/api.h"
 #include "api/ports/site.h"
 
+/* Counted apart, so that those who have yet to show a key cannot crowd out those who have. */
+#define PORT_MAX_STRANGERS 1024
 #define PORT_MAX_VISITS 1024
 #define PORT_MAX_VISITS_PER_SANDBOX 256
 #define PORT_HEAD_TIMEOUT_S 10
@@ -19,8 +21,12 @@ struct visits {
     struct linger_ring *linger;
     TAILQ_HEAD(, visit) all; /* oldest first */
     size_t count;
+    size_t strangers; /* those of them whose head has yet to come */
+    size_t max_strangers;
 };
 
 /* Takes over the socket. */
 void visits_add(struct visits *visits, int client);
+/* The oldest, if there is any. */
+void visits_evict_stranger(struct visits *visits);
 void visits_end_all(struct visits *visits);

@@ -9,6 +9,8 @@ static void refuse(struct http_request *request, struct refusal refusal)
     buffer_add_text(&body, "{");
     json_write_text_member(&body, "detail", refusal.message);
     buffer_add_text(&body, "}");
+    if (refusal.status == 503)
+        http_ask_to_retry(request, 1);
     api_reply_json(request, refusal.status == 503 ? 504 : refusal.status, &body);
 }
 

@@ -8,6 +8,7 @@
 #include "engine/box/parts.h"
 #include "engine/context.h"
 #include "engine/files.h"
+#include "engine/measures.h"
 #include "engine/network.h"
 
 /* So that runs still get their sandboxes while a thousand of these are starting. */
@@ -59,6 +60,7 @@ void box_interrupt(struct box *box, const char *why, bool start_again)
     box->recent_losses = clock_ms() - box->lost_ms < RECENT_MS ? box->recent_losses + 1 : 1;
     box->lost_ms = clock_ms();
     box->must_end = box->interrupted = true;
+    metrics_add(&box->boxes->environments->terms.counters, &interruptions_metric, NO_LABELS, 1);
     if (!start_again || box->is_new || box->recent_losses > MAX_RECENT_LOSSES) {
         box->terms.wanted = BOX_STOPPED;
         box->terms.stopped_us = wall_clock_us();

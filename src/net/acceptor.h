@@ -1,0 +1,25 @@
+/* Takes connections off a listening socket, and outlasts a shortage of descriptors. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/socket.h>
+
+struct acceptor;
+struct event_base;
+
+struct acceptor_events {
+    /* Takes over the socket, which is non-blocking. */
+    void (*arrived)(void *context, int socket, const struct sockaddr *peer, socklen_t peer_size);
+    /* No descriptor is to be had. It should free some if it can; either way there is a new try. */
+    void (*starved)(void *context);
+    void *context;
+};
+
+/* Takes over the listener. The events may not drop the acceptor. */
+struct acceptor *acceptor_new(struct event_base *loop, int listener, struct acceptor_events events);
+/* Closes the listener. *acceptor may be NULL. */
+void acceptor_drop(struct acceptor **acceptor);
+
+/* So many connections, unless that is over 1/`part` of the descriptors that the process may have.
+ */
+size_t descriptor_share(size_t wanted, unsigned part);
