@@ -16,7 +16,8 @@ enum kind {
     LIMIT,
     POLICY,
     PROXY,
-    PINS
+    PINS,
+    NODE_NAME
 };
 
 struct setting {

@@ -164,6 +164,8 @@ static int parse(const struct setting *setting, struct span text, void *field, s
     case PINS:
         *(const char **)field = text.data;
         return host_pins_check(text, err);
+    case NODE_NAME:
+        return id_parse_node_name(text, field, err);
     }
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "engine/id.h"
 #include "engine/image.h"
 
 #define MAX_MODULE_NAME 100
@@ -50,8 +51,7 @@ static int read_image(struct change *change, UNUSED enum language language, stru
 static int read_upload(struct change *change, UNUSED enum language language, struct span value,
                        struct error *err)
 {
-    if (read_text(value, &change->upload, err) < 0 ||
-        !is_hex(span_of(change->upload), FOLDER_ID_SIZE))
+    if (read_text(value, &change->upload, err) < 0 || !id_is_well_formed(span_of(change->upload)))
         return error_set(err, EINVAL, "must be an id that POST /v1/uploads gave");
     return 0;
 }

@@ -176,7 +176,8 @@ static int open_parts(struct engine *engine, struct error *err)
         return error_result(err);
     const char *data_path = engine->data_path =
         config->data_dir ? realpath(config->data_dir, NULL) : NULL;
-    engine->directory.node_prefix = id_node_prefix(data_path);
+    engine->directory.node_prefix =
+        config->node_name.text[0] ? config->node_name : id_node_prefix(data_path);
     AUTO(buffer_drop) struct buffer grants = {0};
     AUTO(buffer_drop) struct buffer ca_files = {0};
     AUTO(buffer_drop) struct buffer mountable = {0};

@@ -2,6 +2,7 @@
  * loop. */
 #pragma once
 
+#include "engine/id.h"
 #include "engine/supply.h"
 #include "engine/toolchain.h"
 #include "net/dial.h"
@@ -15,6 +16,7 @@ struct engine_config {
     const char *programs;
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
+    struct id node_name;                      /* empty follows from the host and data_dir */
     const char *setup_dir;                    /* where `hutch setup` installs; may be NULL */
     enum isolation_kind isolation;            /* for a request that names none */
     const char *allowed_isolations; /* with commas between; NULL allows all that are set up */

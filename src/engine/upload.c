@@ -2,19 +2,17 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
-#include "base/random.h"
 
 #define UNFINISHED "unfinished-"
 
 static char *unfinished_name(const struct upload *upload)
 {
-    return string_format(UNFINISHED "%s", upload->id);
+    return string_format(UNFINISHED "%s", upload->id.text);
 }
 
 static void make_room(int shelf)
@@ -38,12 +36,9 @@ static void make_room(int shelf)
         (void)unlinkat(shelf, oldest, 0);
 }
 
-struct upload upload_begin(const struct store *store, unsigned max_mb)
+struct upload upload_begin(const struct store *store, const struct id *node_prefix, unsigned max_mb)
 {
-    struct upload upload = {.store = store, .max_mb = max_mb};
-    AUTO(buffer_drop) struct buffer id = {0};
-    random_add_hex(&id, FOLDER_ID_SIZE);
-    memcpy(upload.id, id.data, FOLDER_ID_SIZE);
+    struct upload upload = {.store = store, .max_mb = max_mb, .id = id_generate(node_prefix)};
     AUTO(string_drop) char *name = unfinished_name(&upload);
     upload.file =
         openat(store->shelves[SHELF_UPLOADS], name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -71,7 +66,8 @@ int upload_finish(struct upload *upload, struct error *err)
     if (upload->size == 0)
         return error_set(err, EINVAL, "the body is empty; send the bytes of an archive");
     make_room(shelf);
-    return renameat(shelf, name, shelf, upload->id) < 0 ? error_errno(err, "store the upload") : 0;
+    return renameat(shelf, name, shelf, upload->id.text) < 0 ? error_errno(err, "store the upload")
+                                                             : 0;
 }
 
 void upload_drop(struct upload *upload)

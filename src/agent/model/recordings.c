@@ -31,19 +31,11 @@ struct listed {
     struct timespec modified;
 };
 
-static bool is_id(struct span id)
-{
-    bool is_plain = id.size == ID_SIZE;
-    for (size_t i = 0; is_plain && i < id.size; i++)
-        is_plain =
-            (id.data[i] >= 'a' && id.data[i] <= 'z') || (id.data[i] >= '0' && id.data[i] <= '9');
-    return is_plain;
-}
-
 /* Empty, which no file is called, unless it is an id. */
 static char *name_of(struct span id)
 {
-    return is_id(id) ? string_format("%.*s" SUFFIX, ID_SIZE, id.data) : span_copy(span_of(""));
+    return id_is_well_formed(id) ? string_format("%.*s" SUFFIX, ID_SIZE, id.data)
+                                 : span_copy(span_of(""));
 }
 
 static int failure_at(struct span id, struct error *err)
@@ -68,7 +60,8 @@ static struct listed *list_all(const struct recordings *recordings, size_t *coun
     *count = 0;
     for (struct span rest = buffer_span(&names), name; span_split(&rest, '\0', &name);) {
         struct stat status;
-        if (name.size != ID_SIZE + strlen(SUFFIX) || !is_id((struct span){name.data, ID_SIZE}) ||
+        if (name.size != ID_SIZE + strlen(SUFFIX) ||
+            !id_is_well_formed((struct span){name.data, ID_SIZE}) ||
             fstatat(recordings->folder, name.data, &status, 0) < 0)
             continue;
         struct listed found = {.size = status.st_size, .modified = status.st_mtim};

@@ -194,7 +194,7 @@ static int link_upload(const struct agents *agents, const char *upload, const ch
 {
     int shelf = engine_store(agents->engine)->shelves[SHELF_UPLOADS];
     if (!upload ||
-        (is_hex(span_of(upload), FOLDER_ID_SIZE) && linkat(shelf, upload, folder, part, 0) == 0))
+        (id_is_well_formed(span_of(upload)) && linkat(shelf, upload, folder, part, 0) == 0))
         return 0;
     return error_set(err, EINVAL,
                      "%s: there is no such upload, or no longer; POST /v1/uploads "

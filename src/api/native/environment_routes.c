@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "engine/directory.h"
 #include "engine/jobs.h"
 #include "engine/upload.h"
 
@@ -166,7 +167,8 @@ static void begin_upload(struct api *api, struct http_request *request)
 {
     unsigned max_mb = engine_status_of(api->engine).config->install.disk_mb;
     struct upload *upload = NEW(struct upload);
-    *upload = upload_begin(engine_store(api->engine), max_mb);
+    *upload = upload_begin(engine_store(api->engine), &engine_directory(api->engine)->node_prefix,
+                           max_mb);
     http_hold(request, on_upload_finished, upload);
     http_stream_body(request, on_upload_bytes);
 }
@@ -180,7 +182,7 @@ static void end_upload(UNUSED struct api *api, struct http_request *request)
         return;
     }
     struct buffer body = {0};
-    buffer_printf(&body, "{\"upload\":\"%s\"}", upload->id);
+    buffer_printf(&body, "{\"upload\":\"%s\"}", upload->id.text);
     api_reply_json(request, 201, &body);
 }
 

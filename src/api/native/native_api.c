@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "build_info.h"
+#include "engine/directory.h"
 #include "openapi_document.h"
 
 void native_write_refusal(struct buffer *out, const char *code, const char *message)
@@ -95,6 +96,7 @@ static void get_status(struct api *api, struct http_request *request)
     json_write_text_member(&body, "fault", status.healthy ? NULL : status.fault);
     json_write_text_member(&body, "version", HUTCH_VERSION);
     json_write_text_member(&body, "url", api->url);
+    json_write_text_member(&body, "node_name", engine_directory(api->engine)->node_prefix.text);
     json_write_text_member(&body, "isolation", status.isolation);
     json_write_key(&body, "isolations");
     isolations_describe(status.isolations, &body);
