@@ -33,6 +33,11 @@ struct agents *agents_open(struct event_base *loop, const struct agents_config *
 /* Before the models, and after every watch. *agents may be NULL. */
 void agents_drop(struct agents **agents);
 
+/* For a server that is about to stop. Queued runs stay so, and the next server interrupts them. */
+void agents_start_no_more(struct agents *agents);
+/* The runs that have left the queue, and whose ends are not yet on the disk. */
+unsigned agents_count_started(const struct agents *agents);
+
 /* Whether a run of it would find it installed. */
 bool agents_have_installed(const struct agents *agents, const char *name,
                            const struct recipe *recipe);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/drain.h"
 #include "api/e2b/common.h"
 #include "api/monitor.h"
 #include "api/native/native_api.h"
@@ -315,7 +316,8 @@ static void on_headers(void *context, struct http_request *request)
     } else if (strcmp(route->method, method_of(request)) != 0) {
         refuse_method(request);
     } else if (door->owner_only || admit(door->api, route, request)) {
-        if (!make_room(route, request, RECORD_OWNER))
+        if (!make_room(route, request, RECORD_OWNER) ||
+            !drain_admits(door->api->drain, route, request))
             return;
         if (route->open_body)
             route->open_body(door->api, request);

@@ -55,6 +55,7 @@ struct api {
     struct monitor *monitor;
     const char *url;
     struct ports *ports; /* NULL if they are off */
+    struct drain *drain; /* NULL until the server begins to stop */
     struct ragflow_state ragflow;
     struct e2b_state e2b;
     struct rock_state rock;
@@ -87,6 +88,13 @@ enum access {
     ACCESS_PUBLIC,
 };
 
+/* While the server drains, a route is served only if it starts no work. */
+enum in_drain {
+    DRAIN_BY_METHOD, /* GET and DELETE are served */
+    DRAIN_SERVED,    /* work under way may need it in order to end */
+    DRAIN_REFUSED,
+};
+
 struct route {
     const char *method;
     const char *path;      /* a segment may be {name}; NULL ends a table */
@@ -95,6 +103,7 @@ struct route {
     bool any_host;  /* health checks come under names that we cannot know */
     bool is_polled; /* see route_is_polled */
     bool takes_body;
+    enum in_drain in_drain;
     bool is_page; /* it sets a Content-Security-Policy of its own, and any site may link to it */
     /* Replies and returns false to refuse. */
     bool (*admit)(struct api *api, struct http_request *request);

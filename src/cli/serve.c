@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "api/drain.h"
 #include "api/mcp/conversation.h"
 #include "api/monitor.h"
 #include "api/native/plan_book.h"
@@ -93,11 +94,14 @@ static void on_broken(void *context, const struct error *why)
     (void)event_base_loopbreak(server->api.loop);
 }
 
-static void on_stop(UNUSED evutil_socket_t signal, UNUSED short what, void *context)
+static void on_stop(evutil_socket_t signal, UNUSED short what, void *context)
 {
-    const struct server *server = context;
+    struct server *server = context;
     if (server->private)
         private_server_stop(server->private);
+    else if (signal == SIGTERM && !server->api.drain)
+        drain_begin(&server->api, (struct drain_plan){server->http, COUNT(server->http),
+                                                      server->settings->drain_timeout_s});
     else
         (void)event_base_loopbreak(server->api.loop);
 }
@@ -201,6 +205,7 @@ static void close_server(struct server *server)
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
     monitor_drop(&server->api.monitor);
+    drain_drop(&server->api.drain);
     ports_drop(&server->api.ports);
     e2b_state_drop(&server->api.e2b);
     conversations_drop(&server->api.conversations);
@@ -208,8 +213,11 @@ static void close_server(struct server *server)
     agents_drop(&server->api.agents);
     models_drop(&server->api.models);
     engine_drop(&server->api.engine);
-    for (size_t i = 0; i < COUNT(server->stops); i++)
+    for (size_t i = 0; i < COUNT(server->stops); i++) {
         event_free(server->stops[i]);
+        /* A late second signal must not turn a clean stop into a death. */
+        (void)signal(stop_signals[i], SIG_IGN);
+    }
     private_server_drop(&server->private);
     fd_drop(&server->data_dir);
     string_drop(&server->data_path);

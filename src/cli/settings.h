@@ -16,6 +16,7 @@ struct settings {
     const char *environments; /* that section of the file, as JSON; NULL if it has none */
     unsigned isolation;       /* its place in ISOLATION_CHOICES */
     unsigned max_request_mb;
+    double drain_timeout_s;
     bool no_auth;
     struct log_config log;
     struct engine_config engine;

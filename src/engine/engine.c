@@ -36,6 +36,7 @@ struct engine {
     struct jobs *jobs;
     bool was_healthy;
     bool was_broken;
+    bool is_stopping;
 };
 
 static const struct offer *usual_offer(const struct engine *engine)
@@ -269,6 +270,11 @@ void engine_drop(struct engine **engine)
     free(dropped);
 }
 
+void engine_announce_stop(struct engine *engine)
+{
+    engine->is_stopping = true;
+}
+
 int engine_shed_privileges(struct error *err)
 {
     return native_isolation.shed_privileges(err);
@@ -358,8 +364,11 @@ struct engine_status engine_status_of(const struct engine *engine)
     const struct supply *supply = default_supply(engine);
     const struct supply_terms *terms = &engine->environments.terms;
     return (struct engine_status){
-        .healthy = engine->was_healthy && supply && supply_is_healthy(supply),
-        .fault = supply ? supply->fault.text : "the default environment is not running",
+        .healthy =
+            engine->was_healthy && !engine->is_stopping && supply && supply_is_healthy(supply),
+        .fault = engine->is_stopping ? "the server is stopping"
+                 : supply            ? supply->fault.text
+                                     : "the default environment is not running",
         .isolations = &terms->isolations,
         .isolation = usual_offer(engine)->class->name,
         .traits = &usual_offer(engine)->traits,

@@ -62,6 +62,9 @@ int engine_open(struct event_base *loop, const struct engine_config *config,
 /* Release every run first. Returns once nothing is left on the host. *engine may be NULL. */
 void engine_drop(struct engine **engine);
 
+/* From now on its status is unhealthy, though it works as before. */
+void engine_announce_stop(struct engine *engine);
+
 /* Gives up the privileges that the calling process needed only to open the engine. */
 int engine_shed_privileges(struct error *err);
 

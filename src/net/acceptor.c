@@ -1,5 +1,6 @@
 #include "net/acceptor.h"
 
+#include <netinet/ip.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -17,19 +18,24 @@ struct acceptor {
     struct event *resume;
 };
 
-static void on_arrival(evutil_socket_t listener, UNUSED short what, void *context)
+/* False with errno. */
+static bool accept_one(const struct acceptor *acceptor)
+{
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof peer;
+    int client =
+        accept4(acceptor->listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (client >= 0)
+        acceptor->events.arrived(acceptor->events.context, client, (struct sockaddr *)&peer, size);
+    return client >= 0;
+}
+
+static void on_arrival(UNUSED evutil_socket_t listener, UNUSED short what, void *context)
 {
     struct acceptor *acceptor = context;
     for (int i = 0; i < ARRIVALS_PER_TURN; i++) {
-        struct sockaddr_storage peer;
-        socklen_t size = sizeof peer;
-        int client =
-            accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
-        if (client >= 0) {
-            acceptor->events.arrived(acceptor->events.context, client, (struct sockaddr *)&peer,
-                                     size);
+        if (accept_one(acceptor))
             continue;
-        }
         /* After the first, it fails so even if nobody is waiting. */
         if (i == 0 && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)) {
             (void)event_del(acceptor->arrival);
@@ -56,6 +62,17 @@ struct acceptor *acceptor_new(struct event_base *loop, int listener, struct acce
         .resume = evtimer_new(loop, on_resume, acceptor)};
     (void)event_add(acceptor->arrival, NULL);
     return acceptor;
+}
+
+void acceptor_finish(struct acceptor **acceptor)
+{
+    int listener = (*acceptor)->listener;
+    /* Packets arrive with fewer hops left, so no connection is made after the last accept. */
+    (void)setsockopt(listener, IPPROTO_IP, IP_MINTTL, &(int){MAXTTL}, sizeof(int));
+    (void)setsockopt(listener, IPPROTO_IPV6, IPV6_MINHOPCOUNT, &(int){MAXTTL}, sizeof(int));
+    for (int i = 0; i < SOMAXCONN && accept_one(*acceptor); i++)
+        continue;
+    acceptor_drop(acceptor);
 }
 
 void acceptor_drop(struct acceptor **acceptor)

@@ -17,6 +17,11 @@ struct acceptor_events {
 
 /* Takes over the listener. The events may not drop the acceptor. */
 struct acceptor *acceptor_new(struct event_base *loop, int listener, struct acceptor_events events);
+/*
+ * Takes the connections that are waiting, and then drops it. Closing at once would reset them, and
+ * their clients could not know whether a request had been acted on.
+ */
+void acceptor_finish(struct acceptor **acceptor);
 /* Closes the listener. *acceptor may be NULL. */
 void acceptor_drop(struct acceptor **acceptor);
 

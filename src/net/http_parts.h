@@ -19,6 +19,7 @@ struct http_server {
     TAILQ_HEAD(, http_connection) connections[HTTP_STANDING_COUNT]; /* the longest so first */
     LIST_HEAD(, http_caller) callers;
     struct http_census census;
+    unsigned errands[HTTP_ERRAND_COUNT];
     struct event *sweep;
 };
 
@@ -47,6 +48,7 @@ struct http_request {
     size_t charged;
     size_t discarded; /* of a body that turned out too large */
     enum http_fault fault;
+    enum http_errand errand;
     bool delivered;
     bool abandoned;
     bool body_paused;

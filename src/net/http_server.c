@@ -186,6 +186,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                          .link = link_of(connection),
                                          .method = method,
                                          .path = path};
+        server->errands[HTTP_WORK]++;
         receive_headers(request, is_path_cut);
         if (!request->response)
             return MHD_YES;
@@ -224,6 +225,7 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
     buffer_drop(&request->body);
     buffer_drop(&request->headers);
     buffer_drop(&request->piece);
+    request->server->errands[request->errand]--;
     free(request);
     *state = NULL;
 }

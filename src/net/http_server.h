@@ -145,5 +145,20 @@ void http_wake(struct http_request *request);
 void http_upgrade(struct http_request *request, const char *protocol,
                   void (*upgraded)(void *context, int fd, struct span early), void *context);
 
+/* What a request is to a server that is about to stop. */
+enum http_errand {
+    HTTP_WORK,  /* as each begins */
+    HTTP_LATE,  /* it came after the decision to stop */
+    HTTP_WATCH, /* it follows something that may never end */
+    HTTP_ERRAND_COUNT
+};
+
+void http_set_errand(struct http_request *request, enum http_errand errand);
+/* Of those not yet wholly answered. A watch counts only while it has something to send. */
+unsigned http_server_count(const struct http_server *server, enum http_errand errand);
+
+/* Once only. Connections that have been made are still served. */
+void http_server_stop_listening(struct http_server *server);
+
 /* Finishes a held request, and hangs up without completing its reply. */
 void http_abort(struct http_request *request);

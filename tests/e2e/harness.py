@@ -236,10 +236,15 @@ class Server:
         self.process.wait()
 
     def stop(self):
+        """Does not wait for work under way."""
         if self.log_path is None:
             return
         self.process.send_signal(signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with contextlib.suppress(AssertionError, subprocess.TimeoutExpired):
+            wait_until(
+                lambda: self.process.poll() is not None or "draining" in self.log, "it stops"
+            )
+            self.process.send_signal(signal.SIGINT)
             self.process.wait(PATIENCE_S)
         self.process.kill()
         code, log, self.log_path = self.process.wait(), self.log, None

@@ -105,7 +105,7 @@ def test_server_without_its_keeper_does_not_claim_health(start_server):
     "stop", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name
 )
 def test_nothing_outlives_the_server(start_server, mode, stop):
-    server = start_server(mode=mode)
+    server = start_server(mode=mode, drain_timeout_s=0.1)
     server.killed = stop == signal.SIGKILL
     with Guest.on(server, "bash").hold("setsid sleep 600 &") as run, Guest.on(server).hold():
         everything = Process(server.pid).descendants()

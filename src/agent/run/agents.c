@@ -88,6 +88,20 @@ static void start_queued(struct agents *agents)
     }
 }
 
+void agents_start_no_more(struct agents *agents)
+{
+    agents->config.concurrency = 0;
+}
+
+unsigned agents_count_started(const struct agents *agents)
+{
+    unsigned count = agents->unfinished;
+    for (const struct runner *runner = TAILQ_FIRST(&agents->queued); runner;
+         runner = TAILQ_NEXT(runner, entry))
+        count--;
+    return count;
+}
+
 void agents_release_turn(struct runner *runner)
 {
     struct agents *agents = runner->agents;

@@ -144,6 +144,8 @@ static int start(void *context, struct fields *message, struct error *err)
         read_timeout(&self->call, &request.timeout_s, err) < 0)
         return error_result(err);
     options->has_input |= options->terminal.columns > 0;
+    if (options->terminal.columns > 0)
+        http_set_errand(self->call.base.request, HTTP_WATCH);
     return command_start(box_commands(self->call.base.visit.box), &request, events_for(self),
                          &self->attachment, err);
 }
@@ -177,6 +179,7 @@ static int attach(void *context, struct fields *message, struct error *err)
     struct command *command = NULL;
     if (find(self, message, &command, err) < 0)
         return error_result(err);
+    http_set_errand(self->call.base.request, HTTP_WATCH);
     return command_attach(command, false, events_for(self), &self->attachment, err);
 }
 
@@ -426,12 +429,13 @@ const struct route e2b_process_routes[] = {
      .refuse = e2b_refuse},
     E2B_RPC_ROUTE("/process.Process/Start", .handle = post_start),
     E2B_RPC_ROUTE("/process.Process/Connect", .handle = post_connect),
-    E2B_RPC_ROUTE("/process.Process/List", .handle = post_list),
-    E2B_RPC_ROUTE("/process.Process/SendSignal", .handle = post_signal),
-    E2B_RPC_ROUTE("/process.Process/Update", .handle = post_update),
-    E2B_RPC_ROUTE("/process.Process/CloseStdin", .handle = post_close_stdin),
-    E2B_RPC_ROUTE("/process.Process/SendInput", .handle = post_input),
-    E2B_RPC_ROUTE("/process.Process/StreamInput", .open_body = begin_input_stream,
-                  .handle = end_input_stream),
+    E2B_RPC_ROUTE("/process.Process/List", .in_drain = DRAIN_SERVED, .handle = post_list),
+    E2B_RPC_ROUTE("/process.Process/SendSignal", .in_drain = DRAIN_SERVED, .handle = post_signal),
+    E2B_RPC_ROUTE("/process.Process/Update", .in_drain = DRAIN_SERVED, .handle = post_update),
+    E2B_RPC_ROUTE("/process.Process/CloseStdin", .in_drain = DRAIN_SERVED,
+                  .handle = post_close_stdin),
+    E2B_RPC_ROUTE("/process.Process/SendInput", .in_drain = DRAIN_SERVED, .handle = post_input),
+    E2B_RPC_ROUTE("/process.Process/StreamInput", .in_drain = DRAIN_SERVED,
+                  .open_body = begin_input_stream, .handle = end_input_stream),
     {0},
 };

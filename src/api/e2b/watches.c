@@ -163,6 +163,7 @@ static int watch(void *context, struct fields *message, struct error *err)
         return error_result(err);
     struct e2b_watcher *watcher = self->watcher = NEW(struct e2b_watcher);
     watcher->caller = self;
+    http_set_errand(self->call.base.request, HTTP_WATCH);
     struct file_events events = {
         .entry = on_entry, .change = on_change, .ended = on_ended, .context = watcher};
     return file_task_start(box_service(self->call.base.visit.box), &request, events, &watcher->task,

@@ -112,6 +112,9 @@ static void follow(struct api *api, struct agent_run *run, struct follower wante
     *follower = wanted;
     follower->watch = (struct agent_watch){.changed = on_change, .context = follower};
     http_hold(wanted.request, on_follower_gone, follower);
+    /* A drain waits for the run itself, and only if it has started. */
+    if (wanted.patience != UNTIL_STORED)
+        http_set_errand(wanted.request, HTTP_WATCH);
     if (wanted.patience == AS_EVENTS)
         event_stream_open(&follower->stream, api->loop, wanted.request, produce_events, follower);
     agent_run_watch(run, &follower->watch);
@@ -357,7 +360,7 @@ const struct route agent_routes[] = {
     ROUTE("GET", "/v1/agent-runs", .handle = list_runs),
     ROUTE("GET", "/v1/agent-runs/{id}", .handle = show_run),
     ROUTE("DELETE", "/v1/agent-runs/{id}", .handle = delete_run),
-    ROUTE("POST", "/v1/agent-runs/{id}/cancel", .handle = cancel),
+    ROUTE("POST", "/v1/agent-runs/{id}/cancel", .in_drain = DRAIN_SERVED, .handle = cancel),
     ROUTE("GET", "/v1/agent-runs/{id}/events", .handle = send_events),
     ROUTE("GET", "/v1/agent-runs/{id}/log", .handle = send_log),
     ROUTE("GET", "/v1/agent-runs/{id}/patch", .handle = send_patch),

@@ -112,6 +112,7 @@ static void read_events(struct api *api, struct http_request *request)
                                                     reading),
                                 .deadline = evtimer_new(api->loop, on_deadline, reading)};
     http_hold(request, on_finished, reading);
+    http_set_errand(request, HTTP_WATCH);
     if (streams) {
         event_stream_open(&reading->stream, api->loop, request, produce, reading);
         event_stream_stir(&reading->stream);
@@ -141,6 +142,7 @@ const struct route controller_routes[] = {
     {.method = "GET", .path = "/v1/model-events", .handle = read_events, .refuse = native_refuse},
     {.method = "POST",
      .path = "/v1/model-requests/{id}/answer",
+     .in_drain = DRAIN_SERVED,
      .takes_body = true,
      .handle = answer,
      .refuse = native_refuse},

@@ -223,6 +223,12 @@ static void on_body_bytes(void *context, struct span bytes)
         http_pause_body(self->call.request);
 }
 
+static void begin_watch(struct file_call *self)
+{
+    http_set_errand(self->call.request, HTTP_WATCH);
+    box_call_open_events(&self->call);
+}
+
 static void begin(struct api *api, struct http_request *request, enum file_operation operation)
 {
     struct file_call *self = box_call_open(api, request, sizeof *self, release);
@@ -247,7 +253,7 @@ static void begin(struct api *api, struct http_request *request, enum file_opera
     else if (self->receiving)
         http_stream_body(request, on_body_bytes);
     else if (operation == FILE_WATCH)
-        box_call_open_events(&self->call);
+        begin_watch(self);
 }
 
 static void end_upload(UNUSED struct api *api, struct http_request *request)

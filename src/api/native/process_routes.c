@@ -115,6 +115,8 @@ static int start(struct process_call *self, struct error *err)
         return error_result(err);
     bool streams = box_call_offer_events(&self->call);
     self->detaches = fields.background && !streams;
+    if (fields.background && streams)
+        http_set_errand(self->call.request, HTTP_WATCH);
     if (!fields.background && fields.timeout_s == 0)
         fields.timeout_s = box_limits(box)->value[LIMIT_TIMEOUT_S];
     if (!fields.background && !streams && fields.output_kb == 0)
@@ -180,6 +182,7 @@ static int attach(struct process_call *self, struct command *command, struct err
         return error_result(err);
     if (!box_call_offer_events(&self->call))
         self->room = 2 * COMMAND_KEPT_OUTPUT;
+    http_set_errand(self->call.request, HTTP_WATCH);
     return command_attach(command, replay, events_for(self), &self->attachment, err);
 }
 
@@ -288,12 +291,15 @@ static void end_stdin(UNUSED struct api *api, struct http_request *request)
 
 const struct route process_routes[] = {
     BOX_ROUTE("POST", "/exec", .takes_body = true, .handle = exec),
-    BOX_ROUTE("GET", "/socket", .handle = process_socket_open),
+    BOX_ROUTE("GET", "/socket", .in_drain = DRAIN_REFUSED, .handle = process_socket_open),
     BOX_ROUTE("GET", "/processes", .handle = list),
     BOX_ROUTE("GET", "/processes/{pid}", .handle = get_process),
     BOX_ROUTE("GET", "/processes/{pid}/output", .handle = get_output),
-    BOX_ROUTE("POST", "/processes/{pid}/stdin", .open_body = begin_stdin, .handle = end_stdin),
-    BOX_ROUTE("POST", "/processes/{pid}/signal", .takes_body = true, .handle = post_signal),
-    BOX_ROUTE("POST", "/processes/{pid}/resize", .takes_body = true, .handle = post_resize),
+    BOX_ROUTE("POST", "/processes/{pid}/stdin", .in_drain = DRAIN_SERVED, .open_body = begin_stdin,
+              .handle = end_stdin),
+    BOX_ROUTE("POST", "/processes/{pid}/signal", .in_drain = DRAIN_SERVED, .takes_body = true,
+              .handle = post_signal),
+    BOX_ROUTE("POST", "/processes/{pid}/resize", .in_drain = DRAIN_SERVED, .takes_body = true,
+              .handle = post_resize),
     {0},
 };

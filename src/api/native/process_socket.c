@@ -94,6 +94,8 @@ static int begin(struct process_socket *self, const struct command_fields *field
     box_leave(&self->call.visit);
     if (box_enter(box, &self->call.visit, err) < 0)
         return error_result(err);
+    if (fields->pid != 0 || fields->background || fields->terminal.columns > 0)
+        http_set_errand(self->call.request, HTTP_WATCH);
     if (fields->pid == 0)
         return command_fields_start(fields, box, events, &self->attachment, err);
     if (commands_find(box_commands(box), fields->pid, &command, err) < 0)

@@ -197,6 +197,7 @@ const struct route session_routes[] = {
     BOX_ROUTE("POST", "/sessions", .takes_body = true, .handle = post_session),
     BOX_ROUTE("DELETE", "/sessions/{name}", .handle = delete_session),
     BOX_ROUTE("POST", "/sessions/{name}/run", .takes_body = true, .handle = post_run),
-    BOX_ROUTE("POST", "/sessions/{name}/interrupt", .takes_body = true, .handle = post_interrupt),
+    BOX_ROUTE("POST", "/sessions/{name}/interrupt", .in_drain = DRAIN_SERVED, .takes_body = true,
+              .handle = post_interrupt),
     {0},
 };

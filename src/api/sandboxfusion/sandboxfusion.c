@@ -176,6 +176,7 @@ const struct route sandboxfusion_routes[] = {
      .path = "/v1/ping",
      .access = ACCESS_PUBLIC,
      .any_host = true,
+     .in_drain = DRAIN_REFUSED,
      .handle = ping,
      .refuse = refuse},
     {0},

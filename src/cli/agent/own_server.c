@@ -27,7 +27,7 @@ static _Noreturn void serve(const struct settings *settings, int lifeline, int l
     /* The kernel signals the pipe's end, even after a change of user, unlike a parent's death. */
     if (setsid() < 0 || dup2(lifeline, STDIN_FILENO) < 0 || dup2(log, STDOUT_FILENO) < 0 ||
         dup2(log, STDERR_FILENO) < 0 || fcntl(STDIN_FILENO, F_SETOWN, getpid()) < 0 ||
-        fcntl(STDIN_FILENO, F_SETSIG, SIGTERM) < 0 || fcntl(STDIN_FILENO, F_SETFL, O_ASYNC) < 0 ||
+        fcntl(STDIN_FILENO, F_SETSIG, SIGINT) < 0 || fcntl(STDIN_FILENO, F_SETFL, O_ASYNC) < 0 ||
         poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, 0) != 0)
         _exit(EXIT_HUTCH_FAILED);
     _exit(serve_commands[0].run(&invocation));
