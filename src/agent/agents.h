@@ -38,7 +38,7 @@ void agents_start_no_more(struct agents *agents);
 /* The runs that have left the queue, and whose ends are not yet on the disk. */
 unsigned agents_count_started(const struct agents *agents);
 
-/* Whether a run of it would find it installed. */
+/* Whether a run of that shipped recipe would find it installed. */
 bool agents_have_installed(const struct agents *agents, const char *name,
                            const struct recipe *recipe);
 
@@ -46,6 +46,7 @@ bool agents_have_installed(const struct agents *agents, const char *name,
 struct agent_request {
     char *agent;
     struct recipe recipe;
+    bool is_shipped; /* the recipe is Hutch's own, with its own source */
     char *source_upload;
     bool reinstalls;
 
@@ -74,14 +75,15 @@ void agent_request_drop(struct agent_request *request);
 
 /*
  * Takes over the request and returns 0, or returns 1 with the earlier run that it resumes. Fails
- * with EINVAL, ENOENT, EEXIST for a sandbox that another run is using, EBUSY or ENOSPC.
+ * with EINVAL, ENOENT, EEXIST for a sandbox that another run is using, EBUSY, ENOSPC, OVER_QUOTA
+ * or KEY_FORBIDS.
  */
-int agents_submit(struct agents *agents, struct agent_request *request, struct agent_run **out,
-                  struct error *err);
+int agents_submit(struct agents *agents, struct key *owner, struct agent_request *request,
+                  struct agent_run **out, struct error *err);
 
 /* Fails with ENOENT. The result is valid within the loop's turn, or while a watch shows it. */
-int agents_find(const struct agents *agents, struct span id, struct agent_run **out,
-                struct error *err);
+int agents_find(const struct agents *agents, const struct key *key, struct span id,
+                struct agent_run **out, struct error *err);
 
 enum agent_state { AGENT_QUEUED, AGENT_RUNNING, AGENT_ENDED, AGENT_STATE_COUNT };
 
@@ -96,13 +98,16 @@ struct agent_filter {
 };
 
 /* Writes {"runs": [...], "next": cursor or null}, the newest first. */
-void agents_list(const struct agents *agents, const struct agent_filter *filter,
-                 struct buffer *out);
+void agents_list(const struct agents *agents, const struct key *key,
+                 const struct agent_filter *filter, struct buffer *out);
 
 /* It ends shortly, with what the agent has done so far. Does nothing once it has ended. */
 void agent_run_cancel(struct agent_run *run);
 /* Fails with EBUSY unless it has ended. */
 int agent_run_delete(struct agent_run *run, struct error *err);
+void agents_cancel_all(struct agents *agents, const struct key *key);
+/* Fails with ETXTBSY unless all of the key's have ended. */
+int agents_delete_all(struct agents *agents, const struct key *key, struct error *err);
 
 struct agent_facts {
     enum agent_state state; /* it has ended only once all of it is on the disk */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/callers.h"
 #include "api/drain.h"
 #include "api/e2b/common.h"
 #include "api/monitor.h"
@@ -19,6 +20,7 @@ static const struct route_table {
     enum dialect dialect;
 } route_tables[] = {
     {.routes = native_routes},
+    {.routes = key_routes},
     {.routes = environment_routes},
     {.routes = sandbox_routes},
     {.routes = process_routes},
@@ -77,17 +79,6 @@ bool api_secret_matches(struct span offered, const char *secret)
     return difference == 0;
 }
 
-bool api_accepts_key(const struct api *api, struct span offered)
-{
-    return !api->config.key || api_secret_matches(offered, api->config.key);
-}
-
-bool api_accepts_key_or_token(const struct api *api, struct span offered, const char *token)
-{
-    return api_secret_matches(offered, token) ||
-           ((!token || api->config.key) && api_accepts_key(api, offered));
-}
-
 static const char *method_of(const struct http_request *request)
 {
     return strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
@@ -136,13 +127,11 @@ struct span api_path_value(const struct http_request *request, const char *name)
     return value;
 }
 
-static void refuse(struct http_request *request, unsigned status, const char *code,
-                   const char *message)
+void api_refuse(struct http_request *request, struct refusal refusal)
 {
     const struct route *route = route_of(request);
-    struct refusal refusal = {.status = status, .code = code, .message = message};
     http_set_route(request, route);
-    http_note(request, NOTE_ERROR, code);
+    http_note(request, NOTE_ERROR, refusal.code);
     if (route)
         route->refuse(request, refusal);
     else if (path_is_within(http_path(request), "/v1"))
@@ -153,6 +142,12 @@ static void refuse(struct http_request *request, unsigned status, const char *co
         e2b_refuse(request, refusal);
     else
         ragflow_refuse(request, refusal);
+}
+
+static void refuse(struct http_request *request, unsigned status, const char *code,
+                   const char *message)
+{
+    api_refuse(request, (struct refusal){status, code, message});
 }
 
 /* A page can point a name of its own at this server, but it cannot own an address or one of these.
@@ -187,11 +182,12 @@ static bool is_from_another_site(const struct http_request *request)
     return site.data && !span_is(site, "same-origin") && !span_is(site, "none");
 }
 
-static bool has_key(const struct api *api, const struct http_request *request)
+static bool has_key(struct api *api, struct http_request *request)
 {
     AUTO(buffer_drop) struct buffer offered = {0};
-    return api_accepts_key(api, websocket_read_key(request, &offered) ? buffer_span(&offered)
-                                                                      : api_bearer(request));
+    return api_accept_key(api, request,
+                          websocket_read_key(request, &offered) ? buffer_span(&offered)
+                                                                : api_bearer(request));
 }
 
 static bool admit(struct api *api, const struct route *route, struct http_request *request)
@@ -214,7 +210,7 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
                is_from_another_site(request)) {
         refuse(request, 403, "origin_not_allowed",
                "a page of another site may not call this server; open the address yourself");
-    } else if (route->access == ACCESS_KEY && !has_key(api, request)) {
+    } else if (route->access <= ACCESS_ADMIN && !has_key(api, request)) {
         refuse(request, 401, "unauthorized",
                "the API key is missing or wrong; send \"Authorization: Bearer KEY\" with the "
                "server's HUTCH_API_KEY, "
@@ -223,6 +219,15 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
         return route->access != ACCESS_OWN_CHECK || route->admit(api, request);
     }
     return false;
+}
+
+static bool let_in(const struct api_door *door, const struct route *route,
+                   struct http_request *request)
+{
+    if (door->owner_only)
+        api_accept_operator(door->api, request);
+    return (door->owner_only || admit(door->api, route, request)) &&
+           api_admit_caller(door->api, route, request);
 }
 
 static void refuse_unknown(struct http_request *request)
@@ -283,14 +288,13 @@ static void refuse_for_memory(struct http_request *request)
 }
 
 /* Even a request with no body may have a large reply. A DELETE has none, and frees something. */
-static bool make_room(const struct route *route, struct http_request *request, const char *key)
+static bool make_room(const struct route *route, struct http_request *request)
 {
     if (route->access == ACCESS_PUBLIC)
         return true;
-    http_note(request, NOTE_KEY, key);
     if (route_is_polled(route))
         return true;
-    if (!http_enrol(request, key))
+    if (!http_enrol(request, api_key_of(request)->name))
         refuse(request, 503, "busy",
                "this key has too many requests under way; try again shortly, or raise the setting "
                "http.max_connections");
@@ -315,9 +319,8 @@ static void on_headers(void *context, struct http_request *request)
         refuse_dialect(request, dialect);
     } else if (strcmp(route->method, method_of(request)) != 0) {
         refuse_method(request);
-    } else if (door->owner_only || admit(door->api, route, request)) {
-        if (!make_room(route, request, RECORD_OWNER) ||
-            !drain_admits(door->api->drain, route, request))
+    } else if (let_in(door, route, request)) {
+        if (!make_room(route, request) || !drain_admits(door->api->drain, route, request))
             return;
         if (route->open_body)
             route->open_body(door->api, request);
@@ -331,7 +334,7 @@ static void on_body(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
     const struct route *route = route_of(request);
-    if (door->owner_only && route->handle_for_operator)
+    if (door->owner_only && route->handle_for_operator && key_is_default(api_key_of(request)))
         route->handle_for_operator(door->api, request);
     else
         route->handle(door->api, request);

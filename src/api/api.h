@@ -22,7 +22,7 @@ enum dialect {
 };
 
 struct api_config {
-    const char *key;             /* NULL asks for none */
+    const char *key;             /* the default key's secret; NULL asks for none */
     const char *allowed_hosts;   /* separated by commas */
     const char *allowed_origins; /* likewise */
     const char *metrics_token;   /* opens GET /metrics and nothing else; may be NULL */
@@ -53,6 +53,7 @@ struct api {
     struct agents *agents;
     struct conversations *conversations; /* MCP's */
     struct monitor *monitor;
+    LIST_HEAD(, caller) callers;
     const char *url;
     struct ports *ports; /* NULL if they are off */
     struct drain *drain; /* NULL until the server begins to stop */
@@ -81,9 +82,10 @@ struct refusal {
  */
 #define INERT_POLICY "sandbox; default-src 'none'"
 
-/* Zero is the strictest, so a row that forgets .access is closed. */
+/* A row that forgets .access needs a key, and then finds only what that key owns. */
 enum access {
     ACCESS_KEY,
+    ACCESS_ADMIN,     /* for whatever changes or shows what keys share */
     ACCESS_OWN_CHECK, /* the route's `admit` decides */
     ACCESS_PUBLIC,
 };
@@ -105,7 +107,7 @@ struct route {
     bool takes_body;
     enum in_drain in_drain;
     bool is_page; /* it sets a Content-Security-Policy of its own, and any site may link to it */
-    /* Replies and returns false to refuse. */
+    /* Gives the request its key (see callers.h), or replies and returns false. */
     bool (*admit)(struct api *api, struct http_request *request);
     /* For a body that is not kept in memory: calls http_stream_body, once the request is admitted.
      */
@@ -125,6 +127,7 @@ static inline bool route_is_polled(const struct route *route)
 }
 
 extern const struct route native_routes[];
+extern const struct route key_routes[];
 extern const struct route environment_routes[];
 extern const struct route sandbox_routes[];
 extern const struct route process_routes[];
@@ -162,7 +165,7 @@ struct span api_bearer(const struct http_request *request);
 bool api_allows_origin(const struct api *api, struct span origin, struct span host);
 /* Takes a time that does not depend on where they differ. False if secret is NULL. */
 bool api_secret_matches(struct span offered, const char *secret);
-/* The one check of the API key, whichever header a dialect takes it from. */
-bool api_accepts_key(const struct api *api, struct span offered);
-/* For a dialect's own token, which may be NULL. One that is set is needed even with no key. */
-bool api_accepts_key_or_token(const struct api *api, struct span offered, const char *token);
+/* The key that the request acts as. NULL until it is admitted, and on a public route. */
+struct key *api_key_of(const struct http_request *request);
+/* In the form of the request's route. */
+void api_refuse(struct http_request *request, struct refusal refusal);

@@ -63,8 +63,12 @@ void run_call_start(struct api *api, struct http_request *request, struct run_re
     *call = (struct run_call){.api = api, .request = request, .reply = reply};
     http_hold(request, on_finished, call);
     struct error err;
-    if (engine_submit(api->engine, wanted, (struct run_events){.done = on_done, .context = call},
-                      &call->run, &err) < 0) {
+    int result =
+        engine_submit(api->engine, api_key_of(request), wanted,
+                      (struct run_events){.done = on_done, .context = call}, &call->run, &err);
+    if (result == -OVER_QUOTA) {
+        api_refuse(request, (struct refusal){429, "quota_exceeded", err.text});
+    } else if (result < 0) {
         give_up(call, err.code == EBUSY ? RUN_BUSY : RUN_UNAVAILABLE, err.text);
     } else if (patience_s > 0) {
         call->patience = evtimer_new(api->loop, on_impatience, call);

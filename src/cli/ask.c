@@ -153,7 +153,8 @@ static int ask_here(const struct invocation *invocation, const struct remote_req
     struct plan_book *book = plan_book_new((struct plan_setup){
         .means = {local.loop, local.engine, upstreams}, .config = &settings.plans});
     struct plan_record *record = NULL;
-    if (plan_book_start(book, call->json, false, &record, err) < 0)
+    if (plan_book_start(book, engine_default_key(local.engine), call->json, false, &record, err) <
+        0)
         return error_result(err);
 
     AUTO(plan_reader_close) struct plan_reader reader = {0};

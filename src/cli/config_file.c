@@ -167,6 +167,7 @@ static int read_mapping(struct reader *reader, const char *section)
             return error_result(reader->err);
         struct buffer *named = span_is(span_of(name), "environments") ? &reader->texts->environments
                                : span_is(span_of(name), "languages")  ? &reader->texts->languages
+                               : span_is(span_of(name), "keys")       ? &reader->texts->keys
                                                                       : NULL;
         if (named) {
             if (read_named_sections(reader, name, named) < 0)

@@ -8,7 +8,7 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
-#include "base/random.h"
+#include "engine/keys.h"
 
 #define KEY_FILE "api-key"
 
@@ -34,8 +34,7 @@ int data_dir_claim(const char *path, struct error *err)
 static int generate_key(int folder, struct error *err)
 {
     AUTO(buffer_drop) struct buffer key = {0};
-    buffer_add_text(&key, "e2b_");
-    random_add_hex(&key, 40);
+    secret_generate(&key);
     buffer_add_text(&key, "\n");
     return file_replace(folder, KEY_FILE, buffer_span(&key), 0600, err);
 }

@@ -88,7 +88,8 @@ int local_run(struct local_engine *local, struct span request, output_sink *sink
     struct progress progress = {.loop = local->loop, .sink = sink, .context = context};
     struct run_events events = {.output = on_output, .done = on_done, .context = &progress};
     if (run_request_from_json(request, engine_status_of(local->engine).config, &wanted, err) < 0 ||
-        engine_submit(local->engine, &wanted, events, &progress.run, err) < 0)
+        engine_submit(local->engine, engine_default_key(local->engine), &wanted, events,
+                      &progress.run, err) < 0)
         return error_result(err);
     (void)event_base_dispatch(local->loop);
     on_output(&progress);

@@ -32,19 +32,19 @@ struct private_server {
     bool stopping;
 };
 
-static void delete_sandbox(struct boxes *boxes, const char *id)
+static void delete_sandbox(struct boxes *boxes, const struct key *key, const char *id)
 {
     struct box *box = NULL;
-    if (boxes_find(boxes, span_of(id), &box, &(struct error){0}) < 0)
+    if (boxes_find(boxes, key, span_of(id), &box, &(struct error){0}) < 0)
         return;
     struct box_task *task = box_act(box, BOX_DELETE, (struct box_task_events){0});
     box_task_drop(&task);
 }
 
-static void delete_snapshot(struct boxes *boxes, const char *id)
+static void delete_snapshot(struct boxes *boxes, const struct key *key, const char *id)
 {
     struct box_task *task =
-        snapshot_delete(boxes, span_of(id), (struct box_task_events){0}, &(struct error){0});
+        snapshot_delete(boxes, key, span_of(id), (struct box_task_events){0}, &(struct error){0});
     box_task_drop(&task);
 }
 
@@ -54,24 +54,32 @@ static bool is_installation(struct span item)
     return span_starts_with(json_get(item, "name"), "\"agent-");
 }
 
-static void delete_each(struct boxes *boxes, struct span list,
-                        void (*delete_one)(struct boxes *boxes, const char *id))
+static void delete_each(struct boxes *boxes, const struct key *key, struct span list,
+                        void (*delete_one)(struct boxes *boxes, const struct key *key,
+                                           const char *id))
 {
     for (struct span item; json_next_element(&list, &item);) {
         AUTO(string_drop) char *id = json_copy_string(json_get(item, "id"));
         if (!is_installation(item))
-            delete_one(boxes, id);
+            delete_one(boxes, key, id);
     }
 }
 
-static void delete_everything(struct boxes *boxes)
+static void delete_all_of(struct boxes *boxes, const struct key *key)
 {
     AUTO(buffer_drop) struct buffer sandboxes = {0};
     AUTO(buffer_drop) struct buffer snapshots = {0};
-    boxes_list(boxes, &(struct box_filter){.limit = UINT_MAX}, &sandboxes);
-    delete_each(boxes, json_get(buffer_span(&sandboxes), "sandboxes"), delete_sandbox);
-    snapshots_list(boxes, &snapshots);
-    delete_each(boxes, json_get(buffer_span(&snapshots), "snapshots"), delete_snapshot);
+    boxes_list(boxes, key, &(struct box_filter){.limit = UINT_MAX}, &sandboxes);
+    delete_each(boxes, key, json_get(buffer_span(&sandboxes), "sandboxes"), delete_sandbox);
+    snapshots_list(boxes, key, &snapshots);
+    delete_each(boxes, key, json_get(buffer_span(&snapshots), "snapshots"), delete_snapshot);
+}
+
+static void delete_everything(const struct engine *engine)
+{
+    const struct key *key = NULL;
+    for (size_t i = 0; (key = keys_at(engine_keys(engine), i)); i++)
+        delete_all_of(engine_boxes(engine), key);
 }
 
 static bool has_files_to_delete(const struct engine *engine)
@@ -84,7 +92,7 @@ static bool has_files_to_delete(const struct engine *engine)
 static void on_sweep(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct private_server *server = context;
-    delete_everything(engine_boxes(server->engine));
+    delete_everything(server->engine);
     if (has_files_to_delete(server->engine) && clock_ms() < server->sweep_deadline_ms)
         timer_arm(server->sweep, SWEEP_INTERVAL_MS);
     else
@@ -115,7 +123,7 @@ static void on_input(evutil_socket_t fd, UNUSED short what, void *server)
 static void on_ready(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct private_server *server = context;
-    delete_everything(engine_boxes(server->engine));
+    delete_everything(server->engine);
     fd_drop(&server->first_stderr);
     (void)dprintf(STDOUT_FILENO, "%s/" LOCAL_SOCKET "\n", server->folder);
 }

@@ -189,6 +189,7 @@ static int call_server(const struct settings *settings, const struct remote_requ
                              .url = socket_path ? LOCAL_URL : settings->url,
                              .unix_socket = socket_path,
                              .key = socket_path ? NULL : settings->api.key,
+                             .as_key = settings->as_key,
                              .header = request->header,
                              .json = request->json,
                              .upload = request->upload};

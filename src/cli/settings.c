@@ -259,6 +259,10 @@ int settings_load(struct setting_texts *texts, struct settings *out, struct erro
     out->engine.data_dir = out->data_dir;
     out->engine.isolation = ISOLATION_NATIVE + out->isolation;
     out->environments = texts->environments.data;
+    out->engine.keys = texts->keys.data;
+    if (out->as_key && !environment_name_is_valid(span_of(out->as_key)))
+        return error_set(err, EINVAL, "%s: must be a key's name; `hutch key list` shows them",
+                         texts->source[setting_find(span_of("as_key"))]);
     if (read_policies(texts, out, err) < 0 ||
         toolchains_read(buffer_span(&texts->languages), &texts->toolchains, err) < 0)
         return error_result(err);
@@ -286,6 +290,7 @@ void setting_texts_drop(struct setting_texts *texts)
     string_drop(&texts->programs);
     buffer_drop(&texts->environments);
     buffer_drop(&texts->languages);
+    buffer_drop(&texts->keys);
     toolchains_drop(&texts->toolchains);
 }
 

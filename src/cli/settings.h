@@ -13,6 +13,7 @@ struct settings {
     const char *listen;
     const char *data_dir;
     const char *url;
+    const char *as_key;
     const char *environments; /* that section of the file, as JSON; NULL if it has none */
     unsigned isolation;       /* its place in ISOLATION_CHOICES */
     unsigned max_request_mb;
@@ -37,6 +38,7 @@ struct setting_texts {
     char *programs;
     struct buffer environments;
     struct buffer languages;
+    struct buffer keys;
     struct toolchains toolchains;
 };
 

@@ -45,11 +45,15 @@ struct box_request {
     char *folder;         /* where programs start, made if missing; NULL for the environment's */
     char *snapshot;       /* to start from, or NULL */
     char *layer;          /* a portable snapshot to lay over that or the environment, or NULL */
+    const struct key *layer_owner;
     /* In place of the operator's network, until the server stops. Borrowed; NULL is the usual. */
     const struct network_policy *granted;
 };
 
 void box_request_drop(struct box_request *request);
+/* Fails with KEY_FORBIDS. box_create checks this too. */
+int box_request_check_rights(const struct box_request *request, const struct key *key,
+                             struct error *err);
 
 /*
  * A task ends once what it asked for has happened and is stored. `done` comes from the loop, with a
@@ -64,7 +68,7 @@ struct box_task_events {
 void box_task_drop(struct box_task **task);
 
 /* Takes over the request's parts. These two return NULL on failure. */
-struct box_task *box_create(struct boxes *boxes, struct box_request *request,
+struct box_task *box_create(struct boxes *boxes, struct key *owner, struct box_request *request,
                             struct box_task_events events, struct error *err);
 struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
                               struct error *err);
@@ -89,11 +93,24 @@ struct box_task *box_set_network(struct box *box, struct network_policy **narrow
 /* Whether the files of something deleted are kept until its deletion is stored. */
 bool boxes_are_erasing(const struct boxes *boxes);
 
-/* Fails with ENOENT. The result is valid within the loop's turn, or while a visit shows it. */
-int boxes_find(struct boxes *boxes, struct span id, struct box **out, struct error *err);
+/*
+ * To each look-up, what another key owns does not exist.
+ *
+ * Fails with ENOENT. The result is valid within the loop's turn, or while a visit shows it.
+ */
+int boxes_find(struct boxes *boxes, const struct key *key, struct span id, struct box **out,
+               struct error *err);
 
 /* The newest first; NULL begins and ends. Valid within the loop's turn. */
-struct box *boxes_next(const struct boxes *boxes, const struct box *box);
+struct box *boxes_next(const struct boxes *boxes, const struct key *key, const struct box *box);
+/* For the server's own chores, and for a caller that shows a sandbox's token in place of a key. */
+struct box *boxes_next_of_any_key(const struct boxes *boxes, const struct box *box);
+struct key *box_owner(const struct box *box);
+
+/* Stops the key's sandboxes, and gives them tokens that nobody has. */
+void boxes_shut_out(struct boxes *boxes, const struct key *key);
+/* Its snapshots too. Fails with ETXTBSY while one of those is on its way to the disk. */
+int boxes_delete_all(struct boxes *boxes, const struct key *key, struct error *err);
 
 /* Borrowed from the sandbox. Times are since 1970, and its usage is as last measured. */
 struct box_facts {
@@ -126,14 +143,15 @@ struct box_filter {
 };
 
 /* Writes {"sandboxes": [...], "next": cursor or null}, the newest first. */
-void boxes_list(const struct boxes *boxes, const struct box_filter *filter, struct buffer *out);
+void boxes_list(const struct boxes *boxes, const struct key *key, const struct box_filter *filter,
+                struct buffer *out);
 
 /* Writes {"snapshots": [...]}, the newest first. */
-void snapshots_list(const struct boxes *boxes, struct buffer *out);
-bool snapshots_have(const struct boxes *boxes, const char *id);
+void snapshots_list(const struct boxes *boxes, const struct key *key, struct buffer *out);
+bool snapshots_have(const struct boxes *boxes, const struct key *key, const char *id);
 /* Sandboxes made from it keep their files. NULL, with ENOENT, if there is no such snapshot. */
-struct box_task *snapshot_delete(struct boxes *boxes, struct span id, struct box_task_events events,
-                                 struct error *err);
+struct box_task *snapshot_delete(struct boxes *boxes, const struct key *key, struct span id,
+                                 struct box_task_events events, struct error *err);
 
 /* While a sandbox has visits it is in use, and so not idle. Zeroed is no visit. */
 struct box_visit {
@@ -164,7 +182,8 @@ struct refused_hosts box_take_refused(struct box *box);
 
 struct queue;
 /* Opens the records, so it comes before privileges are shed. Starts those that were running. */
-int boxes_open(struct queue *queue, const char *data_path, struct boxes **out, struct error *err);
+int boxes_open(struct queue *queue, struct keys *keys, const char *data_path, struct boxes **out,
+               struct error *err);
 /* Drop every task and visit first. *boxes may be NULL. */
 void boxes_drop(struct boxes **boxes);
 /* Something about the supplies may have changed. */

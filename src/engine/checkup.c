@@ -246,7 +246,8 @@ static void submit(struct checkup *checkup, const struct trial *trial)
         if (trial->limits.value[limit] > 0)
             request.limits.value[limit] = trial->limits.value[limit];
     buffer_add_text(&request.code, trial->code);
-    if (engine_submit(checkup->engine, &request, events, &checkup->run, &err) < 0)
+    if (engine_submit(checkup->engine, engine_default_key(checkup->engine), &request, events,
+                      &checkup->run, &err) < 0)
         buffer_add_text(&checkup->outcome, err.text);
 }
 

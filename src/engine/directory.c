@@ -27,20 +27,27 @@ struct port_dial {
     struct port_dial_events events;
 };
 
-void directory_add(struct directory *directory, struct listing *listing, struct guest *guest,
-                   struct gateway *const *gateway)
+void directory_add(struct directory *directory, const struct key *key, struct listing *listing,
+                   struct guest *guest, struct gateway *const *gateway)
 {
     *listing = (struct listing){
-        .id = id_generate(&directory->node_prefix), .guest = guest, .gateway = gateway};
+        .id = id_generate(&directory->node_prefix), .key = key, .guest = guest, .gateway = gateway};
     LIST_INSERT_HEAD(&directory->listings, listing, entry);
 }
 
-struct listing *directory_find(const struct directory *directory, struct span id)
+struct listing *directory_find_of_any_key(const struct directory *directory, struct span id)
 {
     struct listing *listing = LIST_FIRST(&directory->listings);
     while (listing && !span_equals(id, (struct span){listing->id.text, ID_SIZE}))
         listing = LIST_NEXT(listing, entry);
     return listing;
+}
+
+struct listing *directory_find(const struct directory *directory, const struct key *key,
+                               struct span id)
+{
+    struct listing *listing = directory_find_of_any_key(directory, id);
+    return listing && listing->key == key ? listing : NULL;
 }
 
 static void detach(struct port_dial *dial)

@@ -8,13 +8,15 @@
 #include "engine/id.h"
 
 struct gateway;
+struct key;
 struct port_dial;
 struct port_token;
 
 /* Part of whatever owns the guest. Zeroed is unlisted. */
 struct listing {
     LIST_ENTRY(listing) entry;
-    struct id id; /* kept after the listing is removed */
+    struct id id;          /* kept after the listing is removed */
+    const struct key *key; /* whose it is; NULL for the engine's own */
     struct guest *guest;
     struct gateway *const *gateway;
     LIST_HEAD(, port_dial) dials;
@@ -31,10 +33,13 @@ struct directory {
 };
 
 /* Gives the listing its id. `gateway` is where the owner keeps the sandbox's, which may be NULL. */
-void directory_add(struct directory *directory, struct listing *listing, struct guest *guest,
-                   struct gateway *const *gateway);
+void directory_add(struct directory *directory, const struct key *key, struct listing *listing,
+                   struct guest *guest, struct gateway *const *gateway);
 /* NULL if there is none. Do not keep the result beyond this turn of the loop. */
-struct listing *directory_find(const struct directory *directory, struct span id);
+struct listing *directory_find(const struct directory *directory, const struct key *key,
+                               struct span id);
+/* The same for a caller that is then asked for one of the listing's own secrets. */
+struct listing *directory_find_of_any_key(const struct directory *directory, struct span id);
 /* Call it before the guest is dropped. Does nothing if the listing is unlisted. */
 void listing_remove(struct listing *listing);
 

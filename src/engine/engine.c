@@ -28,6 +28,7 @@ struct engine {
     struct engine_config config;
     struct engine_events events;
     struct environments environments;
+    struct keys *keys;
     struct directory directory;
     struct queue queue;
     struct boxes *boxes; /* only a server has them */
@@ -175,6 +176,10 @@ static int open_parts(struct engine *engine, struct error *err)
     if (store_open(&environments->sources.store, config->data_dir, config->store_use,
                    native_isolation.unprivileged_id(), err) < 0)
         return error_result(err);
+    bool serves = config->store_use == STORE_SERVE;
+    if (keys_open(terms->loop, serves ? environments->sources.store.shelves[SHELF_KEYS] : -1,
+                  span_of(serves ? config->keys : NULL), &engine->keys, err) < 0)
+        return error_result(err);
     const char *data_path = engine->data_path =
         config->data_dir ? realpath(config->data_dir, NULL) : NULL;
     engine->directory.node_prefix =
@@ -184,8 +189,7 @@ static int open_parts(struct engine *engine, struct error *err)
     AUTO(buffer_drop) struct buffer mountable = {0};
     if (discover_interpreters(engine, data_path, &grants, err) < 0 ||
         list_ca_files(config->ca_file, &ca_files, err) < 0 ||
-        (config->store_use == STORE_SERVE &&
-         list_mountable(config->sandboxes.mounts, data_path, &mountable, err) < 0))
+        (serves && list_mountable(config->sandboxes.mounts, data_path, &mountable, err) < 0))
         return error_result(err);
     environments->sources.has_ca_bundle = ca_files.size > 0;
     environments_load(environments);
@@ -193,8 +197,8 @@ static int open_parts(struct engine *engine, struct error *err)
                              on_disks_discarded, engine);
     engine->jobs = jobs_open(&engine->queue);
     jobs_list_host_paths(engine->jobs, &grants);
-    if (config->store_use == STORE_SERVE) {
-        if (boxes_open(&engine->queue, data_path, &engine->boxes, err) < 0)
+    if (serves) {
+        if (boxes_open(&engine->queue, engine->keys, data_path, &engine->boxes, err) < 0)
             return error_result(err);
         upload_delete_all(&environments->sources.store);
         disks_discard_unheld(terms->disks);
@@ -260,6 +264,7 @@ void engine_drop(struct engine **engine)
     struct supply_terms *terms = &dropped->environments.terms;
     boxes_drop(&dropped->boxes);
     jobs_drop(&dropped->jobs);
+    keys_drop(&dropped->keys);
     environments_drop(&dropped->environments);
     disks_drop(&terms->disks);
     isolations_drop(&terms->isolations);
@@ -280,10 +285,10 @@ int engine_shed_privileges(struct error *err)
     return native_isolation.shed_privileges(err);
 }
 
-int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
-                  struct run **out, struct error *err)
+int engine_submit(struct engine *engine, struct key *owner, struct run_request *request,
+                  struct run_events events, struct run **out, struct error *err)
 {
-    return queue_submit(&engine->queue, request, events, out, err);
+    return queue_submit(&engine->queue, owner, request, events, out, err);
 }
 
 int engine_submit_as_root(struct engine *engine, struct run_request *request,
@@ -298,6 +303,16 @@ int engine_submit_as_root(struct engine *engine, struct run_request *request,
 struct boxes *engine_boxes(const struct engine *engine)
 {
     return engine->boxes;
+}
+
+struct keys *engine_keys(const struct engine *engine)
+{
+    return engine->keys;
+}
+
+struct key *engine_default_key(const struct engine *engine)
+{
+    return keys_default(engine->keys);
 }
 
 struct directory *engine_directory(struct engine *engine)
@@ -392,9 +407,10 @@ void engine_measure(const struct engine *engine, struct metrics *out)
     measure_boxes(engine->boxes, engine->config.sandboxes.max_count, out);
 }
 
-void engine_describe_activity(struct engine *engine, struct buffer *out)
+void engine_describe_activity(struct engine *engine, struct key *key, struct buffer *out)
 {
-    activity_describe(&engine->queue.activity, clock_ms(), out);
+    activity_describe(key_may(key, RIGHT_ADMIN) ? &engine->queue.activity : key_activity(key),
+                      clock_ms(), out);
 }
 
 void engine_describe_pools(const struct engine *engine, struct buffer *out)

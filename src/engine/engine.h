@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/id.h"
+#include "engine/keys.h"
 #include "engine/supply.h"
 #include "engine/toolchain.h"
 #include "net/dial.h"
@@ -21,6 +22,7 @@ struct engine_config {
     enum isolation_kind isolation;            /* for a request that names none */
     const char *allowed_isolations; /* with commas between; NULL allows all that are set up */
     struct toolchains toolchains;   /* borrowed */
+    const char *keys;               /* that section of the settings, as JSON; may be NULL */
     enum store_use store_use;
     enum image_scratch image_scratch;
     const char *ca_file;                  /* that guests trust besides the system's; may be NULL */
@@ -78,11 +80,13 @@ struct run_events {
 
 /*
  * Takes over the request. The events come from the event loop, never from within this call.
- * Fails with EINVAL for a request that this engine cannot serve, and EBUSY when the queue is full.
+ * Fails with EINVAL for a request that this engine cannot serve, OVER_QUOTA, and EBUSY when the
+ * queue is full.
  */
-int engine_submit(struct engine *engine, struct run_request *request, struct run_events events,
-                  struct run **out, struct error *err);
-/* The same, but the guest is root on the host's system, with a writable layer in memory. */
+int engine_submit(struct engine *engine, struct key *owner, struct run_request *request,
+                  struct run_events events, struct run **out, struct error *err);
+/* The same for the operator, but the guest is root on the host's system, with a writable layer in
+ * memory. */
 int engine_submit_as_root(struct engine *engine, struct run_request *request,
                           struct run_events events, struct run **out, struct error *err);
 /* NULL until the run has its sandbox. */
@@ -94,6 +98,9 @@ const char *run_outcome_of(const struct run *run);
 /* Cancels the run if it has not ended. Allowed within `done`. *run may be NULL. */
 void run_drop(struct run **run);
 
+struct keys *engine_keys(const struct engine *engine);
+/* For what the engine's own process asks of it. */
+struct key *engine_default_key(const struct engine *engine);
 struct directory *engine_directory(struct engine *engine);
 struct boxes *engine_boxes(const struct engine *engine);
 
@@ -129,6 +136,7 @@ struct engine_status engine_status_of(const struct engine *engine);
 /* What it has counted since it opened; and, for a server's engine, its gauges as they are now. */
 const struct metrics *engine_metrics(const struct engine *engine);
 void engine_measure(const struct engine *engine, struct metrics *out);
-/* These write the API's object of recent runs, and its array of pools. */
-void engine_describe_activity(struct engine *engine, struct buffer *out);
+/* These write the API's object of recent runs, which for an admin are every key's, and its pools.
+ */
+void engine_describe_activity(struct engine *engine, struct key *key, struct buffer *out);
 void engine_describe_pools(const struct engine *engine, struct buffer *out);

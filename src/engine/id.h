@@ -4,9 +4,6 @@
 #include "base/error.h"
 #include "base/span.h"
 
-/* The key that owns what is stored. There is only one so far. */
-#define RECORD_OWNER "default"
-
 #define ID_PREFIX_SIZE 4
 #define ID_SIZE (ID_PREFIX_SIZE + 24)
 

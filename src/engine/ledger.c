@@ -10,14 +10,14 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/timer.h"
 #include "base/work.h"
-#include "engine/id.h"
+#include "engine/keys.h"
 
 #define RETRY_MS 1000
-/* Until there are several keys, every record is the one key's. */
 #define DAMAGE_ADVICE                                                                              \
     "restore it from a backup, or remove it and move store/disks into store/drafts, which "        \
     "deletes every sandbox and snapshot"
@@ -148,15 +148,20 @@ static int prepare(sqlite3 *database, struct error *err)
 static int write_entry(sqlite3 *database, const struct entry *entry, struct error *err)
 {
     AUTO(string_drop)
-    char *sql = string_format(entry->record ? "INSERT INTO %s VALUES (?1, '" RECORD_OWNER
-                                              "', ?2) ON CONFLICT (id) DO UPDATE SET record = ?2"
-                                            : "DELETE FROM %s WHERE id = ?1",
-                              table_names[entry->table]);
+    char *sql = string_format(
+        entry->record
+            ? "INSERT INTO %s VALUES (?1, ?3, ?2) ON CONFLICT (id) DO UPDATE SET record = ?2"
+            : "DELETE FROM %s WHERE id = ?1",
+        table_names[entry->table]);
+    AUTO(string_drop)
+    char *owner =
+        entry->record ? json_copy_string(json_get(span_of(entry->record), "owner")) : NULL;
     AUTO(statement_drop) sqlite3_stmt *statement = NULL;
     if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK ||
         sqlite3_bind_text(statement, 1, entry->id, -1, SQLITE_STATIC) != SQLITE_OK ||
         (entry->record &&
-         sqlite3_bind_text(statement, 2, entry->record, -1, SQLITE_STATIC) != SQLITE_OK) ||
+         (sqlite3_bind_text(statement, 2, entry->record, -1, SQLITE_STATIC) != SQLITE_OK ||
+          sqlite3_bind_text(statement, 3, owner ?: DEFAULT_KEY, -1, SQLITE_STATIC) != SQLITE_OK)) ||
         sqlite3_step(statement) != SQLITE_DONE)
         return fail(database, err);
     return 0;

@@ -60,10 +60,9 @@ static const struct metric sandbox_disk =
     GAUGE("hutch_sandbox_disk_bytes", .labels = {"key"},
           .help = "Files of long-lived sandboxes, as last measured.");
 
-void measure_run(struct metrics *counters, const struct run_request *request,
+void measure_run(struct metrics *counters, const char *key, const struct run_request *request,
                  const struct run_result *result, const char *outcome)
 {
-    const char *key = RECORD_OWNER;
     const char *language =
         request->toolchain ? request->toolchain->name : languages[request->language].name;
     const char *isolation = result->usage.isolation ?: "none";
@@ -114,9 +113,9 @@ void measure_boxes(const struct boxes *boxes, unsigned most, struct metrics *out
     metrics_add(out, &max_sandboxes, NO_LABELS, most);
     for (enum box_state state = 0; state < BOX_STATE_COUNT; state++)
         metrics_add(out, &sandboxes, LABELS(box_state_names[state]), 0);
-    for (const struct box *box = NULL; (box = boxes_next(boxes, box));) {
+    for (const struct box *box = NULL; (box = boxes_next_of_any_key(boxes, box));) {
         struct box_facts facts = box_facts_of(box);
-        const char *key = RECORD_OWNER;
+        const char *key = box_owner(box)->name;
         metrics_add(out, &sandboxes, LABELS(box_state_names[facts.state]), 1);
         metrics_add(out, &sandbox_memory, LABELS(key), (double)facts.memory_bytes);
         metrics_add(out, &sandbox_disk, LABELS(key), (double)facts.disk_bytes);

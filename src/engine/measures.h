@@ -13,7 +13,7 @@ extern const struct metric preparation_failures_metric;
 extern const struct metric interruptions_metric;
 
 /* For a run that is over, started or not. `outcome` is as run_outcome_of gives it. */
-void measure_run(struct metrics *counters, const struct run_request *request,
+void measure_run(struct metrics *counters, const char *key, const struct run_request *request,
                  const struct run_result *result, const char *outcome);
 
 void measure_queue(const struct queue *queue, struct metrics *out);

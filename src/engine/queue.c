@@ -18,7 +18,8 @@ struct run {
     TAILQ_ENTRY(run) entry;
     struct queue *queue;
     struct supply *supply; /* from when it starts; from the first for a job's run */
-    bool for_job;          /* and so outside the limits on the queue */
+    struct key *owner;     /* NULL for a job's run, which is outside the limits on the queue */
+    struct place place;
     enum { RUN_QUEUED, RUN_RUNNING, RUN_ENDED } state;
     struct run_request request;
     struct run_events events;
@@ -41,17 +42,31 @@ void queue_wake(void *context)
     event_active(queue->dispatch, 0, 0);
 }
 
+static void stop_waiting(struct run *run, bool has_started)
+{
+    struct queue *queue = run->queue;
+    TAILQ_REMOVE(&queue->waiting, run, entry);
+    (void)evtimer_del(run->timer);
+    if (!run->owner)
+        return;
+    lanes_leave(&queue->lanes, &run->place, has_started);
+    queue->queued--;
+    queue->running += has_started;
+    run->owner->used[TALLY_RUNS] += has_started;
+}
+
 static void leave_state(struct run *run)
 {
     struct queue *queue = run->queue;
     if (run->state == RUN_QUEUED) {
-        TAILQ_REMOVE(&queue->waiting, run, entry);
-        queue->queued -= !run->for_job;
-        (void)evtimer_del(run->timer);
+        stop_waiting(run, false);
     } else if (run->state == RUN_RUNNING) {
         (void)evtimer_del(run->timer);
         listing_remove(&run->listing);
-        queue->running -= !run->for_job;
+        if (run->owner) {
+            queue->running--;
+            run->owner->used[TALLY_RUNS]--;
+        }
         supply_refill_within(run->supply, REFILL_AFTER_END_MS);
         queue_wake(queue);
     }
@@ -60,9 +75,9 @@ static void leave_state(struct run *run)
 
 static void free_run(struct run *run)
 {
-    if (!run->for_job)
-        measure_run(&run->queue->environments->terms.counters, &run->request, run_result_of(run),
-                    run_outcome_of(run));
+    if (run->owner)
+        measure_run(&run->queue->environments->terms.counters, run->owner->name, &run->request,
+                    run_result_of(run), run_outcome_of(run));
     leave_state(run);
     execution_drop(&run->execution);
     supply_release(&run->supply);
@@ -74,9 +89,10 @@ static void free_run(struct run *run)
 static void report_end(void *context)
 {
     struct run *run = context;
-    if (run->state == RUN_RUNNING && !run->for_job) {
+    if (run->state == RUN_RUNNING && run->owner) {
         double now_ms = clock_ms();
         activity_note(&run->queue->activity, now_ms, now_ms - run->submitted_ms);
+        activity_note(key_activity(run->owner), now_ms, now_ms - run->submitted_ms);
     }
     leave_state(run);
     run->reporting = true;
@@ -141,12 +157,11 @@ static void start(struct run *run, struct supply *supply, struct guest *guest,
     run->execution.meter.host = &supply->host;
     execution_start(&run->execution, supply->host.loop, guest, &supply->environment,
                     source != NULL);
-    leave_state(run);
+    stop_waiting(run, true);
     run->state = RUN_RUNNING;
-    directory_add(run->queue->directory, &run->listing, guest, &run->execution.gateway);
+    directory_add(run->queue->directory, run->owner, &run->listing, guest, &run->execution.gateway);
     if (run->events.started)
         event_active(run->timer, EV_TIMEOUT, 0);
-    run->queue->running += !run->for_job;
     supply_refill_within(supply, REFILL_AFTER_START_MS);
 }
 
@@ -209,7 +224,7 @@ static struct supply *supply_for(struct run *run)
     return NULL;
 }
 
-/* Returns whether the run now counts against the concurrency. */
+/* Returns whether the run has started, or waits only for its sandbox. */
 static bool try_to_start(struct run *run)
 {
     struct supply *supply = supply_for(run);
@@ -222,17 +237,16 @@ static bool try_to_start(struct run *run)
         start(run, supply, guest, pool->source);
     else
         pool->demand++;
-    return !run->for_job;
+    return true;
 }
 
 static void dispatch(struct queue *queue)
 {
-    unsigned admitted = queue->running;
-    for (struct run *next, *run = TAILQ_FIRST(&queue->waiting);
-         run && (run->for_job || admitted < queue->config->concurrency); run = next) {
+    for (struct run *next, *run = TAILQ_FIRST(&queue->waiting); run && !run->owner; run = next) {
         next = TAILQ_NEXT(run, entry);
-        admitted += try_to_start(run);
+        (void)try_to_start(run);
     }
+    lanes_serve(&queue->lanes, queue->running, queue->config->concurrency, try_to_start);
     for (struct supply *supply = TAILQ_FIRST(&queue->environments->supplies); supply;
          supply = TAILQ_NEXT(supply, entry))
         supply_meet_demand(supply);
@@ -272,6 +286,7 @@ void queue_init(struct queue *queue)
 {
     struct supply_terms *terms = &queue->environments->terms;
     TAILQ_INIT(&queue->waiting);
+    TAILQ_INIT(&queue->lanes);
     queue->egress = egress_new(terms->loop, &queue->config->upstream);
     queue->dispatch = event_new(terms->loop, -1, 0, on_wake, queue);
     terms->events = (struct supply_events){.changed = queue_wake,
@@ -283,6 +298,7 @@ void queue_init(struct queue *queue)
 void queue_drop(struct queue *queue)
 {
     egress_drop(&queue->egress);
+    lanes_drop(&queue->lanes);
     event_free(queue->dispatch);
 }
 
@@ -325,16 +341,40 @@ static int check_environment(struct queue *queue, const struct run_request *requ
     return error_context(err, "environment");
 }
 
-int queue_submit(struct queue *queue, struct run_request *request, struct run_events events,
-                 struct run **out, struct error *err)
+/* One key may fill the queue, but gives way as soon as another needs room. */
+static int make_room(struct queue *queue, const struct key *owner, struct error *err)
 {
-    if (check_environment(queue, request, err) < 0)
+    static const char full[] =
+        "the queue is full; try again shortly, or raise the setting queue_size";
+    const struct engine_config *config = queue->config;
+    unsigned count = queue->running + queue->queued;
+    if (count < config->concurrency + config->queue_size)
+        return 0;
+    struct run *surplus = lanes_find_surplus(&queue->lanes, owner);
+    if (surplus) {
+        run_result_fail(&surplus->execution.transcript.result, RUN_BUSY, "busy", "%s", full);
+        leave_state(surplus);
+        event_active(surplus->timer, EV_TIMEOUT, 0);
+        return 0;
+    }
+    bool has_none = owner->used[TALLY_RUNS] + owner->used[TALLY_QUEUED_RUNS] == 0;
+    return has_none && count < config->concurrency + config->queue_size +
+                                   spare_turns(config->concurrency)
+               ? 0
+               : error_set(err, EBUSY, "%s", full);
+}
+
+int queue_submit(struct queue *queue, struct key *owner, struct run_request *request,
+                 struct run_events events, struct run **out, struct error *err)
+{
+    if (check_environment(queue, request, err) < 0 ||
+        key_check_queue(owner, TALLY_RUNS, queue->config->concurrency, err) < 0 ||
+        make_room(queue, owner, err) < 0)
         return error_result(err);
-    if (queue->running + queue->queued >= queue->config->concurrency + queue->config->queue_size)
-        return error_set(err, EBUSY,
-                         "the queue is full; try again shortly, or raise the setting queue_size");
-    *out = new_run(queue, request, events);
-    TAILQ_INSERT_TAIL(&queue->waiting, *out, entry);
+    struct run *run = *out = new_run(queue, request, events);
+    run->owner = owner;
+    TAILQ_INSERT_TAIL(&queue->waiting, run, entry);
+    lanes_join(&queue->lanes, owner, &run->place, run);
     queue->queued++;
     dispatch(queue);
     return 0;
@@ -345,7 +385,6 @@ struct run *queue_submit_for_job(struct queue *queue, struct supply *supply,
 {
     struct run *run = new_run(queue, request, events);
     run->supply = supply;
-    run->for_job = true;
     TAILQ_INSERT_HEAD(&queue->waiting, run, entry);
     queue_wake(queue);
     return run;

@@ -5,6 +5,7 @@
 #include "engine/directory.h"
 #include "engine/engine.h"
 #include "engine/environments.h"
+#include "engine/lanes.h"
 
 struct queue_events {
     /* The runs of such an environment wait for it. */
@@ -23,7 +24,8 @@ struct queue {
 
     struct egress *egress;
     struct event *dispatch;
-    TAILQ_HEAD(, run) waiting;
+    TAILQ_HEAD(, run) waiting; /* jobs' first, and then the oldest */
+    struct lanes lanes;
     unsigned queued;
     unsigned running;
     struct activity activity;
@@ -36,8 +38,8 @@ void queue_drop(struct queue *queue);
 void queue_wake(void *context);
 
 /* See engine_submit. */
-int queue_submit(struct queue *queue, struct run_request *request, struct run_events events,
-                 struct run **out, struct error *err);
+int queue_submit(struct queue *queue, struct key *owner, struct run_request *request,
+                 struct run_events events, struct run **out, struct error *err);
 /* Takes over the hold on the supply too. The run goes first, and counts toward no limit. */
 struct run *queue_submit_for_job(struct queue *queue, struct supply *supply,
                                  struct run_request *request, struct run_events events);

@@ -16,8 +16,9 @@
 /* Guests that are root have a uid of their own. No other user gets past the store's own mode. */
 #define SHARED_WITH_GUESTS 0777
 
-const char *const shelf_names[SHELF_COUNT] = {
-    "environments", "layers", "packages", "drafts", "disks", "uploads", "agent-runs", "recordings"};
+const char *const shelf_names[SHELF_COUNT] = {"environments", "layers",     "packages",
+                                              "drafts",       "disks",      "uploads",
+                                              "agent-runs",   "recordings", "keys"};
 
 static int make_folder(int parent, const char *name, mode_t mode, uid_t user, gid_t group,
                        struct error *err)

@@ -9,6 +9,7 @@
  *   uploads/ID               an archive, waiting for its job or agent run
  *   agent-runs/ID/           the exception to what follows: see agent/run/archive.h
  *   recordings/ID.jsonl      likewise: see agent/model/recordings.h
+ *   keys/NAME.json           likewise: see key/records.c
  *
  * The server only ever makes and renames these. What is inside them came from a guest, and only
  * sandboxes read or delete it.
@@ -32,6 +33,7 @@ enum shelf {
     SHELF_UPLOADS,
     SHELF_AGENT_RUNS,
     SHELF_RECORDINGS,
+    SHELF_KEYS,
     SHELF_COUNT
 };
 

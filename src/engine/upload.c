@@ -15,7 +15,15 @@ static char *unfinished_name(const struct upload *upload)
     return string_format(UNFINISHED "%s", upload->id.text);
 }
 
-static void make_room(int shelf)
+static bool is_upload_of(const struct key *key, struct span name)
+{
+    if (name.size < ID_SIZE)
+        return false;
+    AUTO(string_drop) char *expected = key_file_name(key, (struct span){name.data, ID_SIZE});
+    return span_is(name, expected);
+}
+
+static void make_room(int shelf, const struct key *owner)
 {
     AUTO(buffer_drop) struct buffer listing = {0};
     folder_list(shelf, &listing);
@@ -25,7 +33,7 @@ static void make_room(int shelf)
     size_t count = 0;
     for (struct span name; span_split(&names, '\0', &name);) {
         struct stat status;
-        if (span_starts_with(name, UNFINISHED) || fstatat(shelf, name.data, &status, 0) < 0)
+        if (!is_upload_of(owner, name) || fstatat(shelf, name.data, &status, 0) < 0)
             continue;
         if (count++ == 0 || status.st_mtime < oldest_time) {
             oldest = name.data;
@@ -36,9 +44,11 @@ static void make_room(int shelf)
         (void)unlinkat(shelf, oldest, 0);
 }
 
-struct upload upload_begin(const struct store *store, const struct id *node_prefix, unsigned max_mb)
+struct upload upload_begin(const struct store *store, const struct key *owner,
+                           const struct id *node_prefix, unsigned max_mb)
 {
-    struct upload upload = {.store = store, .max_mb = max_mb, .id = id_generate(node_prefix)};
+    struct upload upload = {
+        .store = store, .owner = owner, .max_mb = max_mb, .id = id_generate(node_prefix)};
     AUTO(string_drop) char *name = unfinished_name(&upload);
     upload.file =
         openat(store->shelves[SHELF_UPLOADS], name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -65,9 +75,9 @@ int upload_finish(struct upload *upload, struct error *err)
         return error_result(err);
     if (upload->size == 0)
         return error_set(err, EINVAL, "the body is empty; send the bytes of an archive");
-    make_room(shelf);
-    return renameat(shelf, name, shelf, upload->id.text) < 0 ? error_errno(err, "store the upload")
-                                                             : 0;
+    make_room(shelf, upload->owner);
+    AUTO(string_drop) char *lasting = key_file_name(upload->owner, span_of(upload->id.text));
+    return renameat(shelf, name, shelf, lasting) < 0 ? error_errno(err, "store the upload") : 0;
 }
 
 void upload_drop(struct upload *upload)
@@ -77,11 +87,23 @@ void upload_drop(struct upload *upload)
     fd_drop(&upload->file);
 }
 
-void upload_delete_all(const struct store *store)
+/* With NULL, every file. */
+static void delete_files(const struct store *store, const struct key *owner)
 {
     AUTO(buffer_drop) struct buffer listing = {0};
     folder_list(store->shelves[SHELF_UPLOADS], &listing);
     struct span names = buffer_span(&listing);
     for (struct span name; span_split(&names, '\0', &name);)
-        (void)unlinkat(store->shelves[SHELF_UPLOADS], name.data, 0);
+        if (!owner || is_upload_of(owner, name))
+            (void)unlinkat(store->shelves[SHELF_UPLOADS], name.data, 0);
+}
+
+void upload_delete_all(const struct store *store)
+{
+    delete_files(store, NULL);
+}
+
+void upload_delete_all_of(const struct store *store, const struct key *key)
+{
+    delete_files(store, key);
 }

@@ -83,6 +83,8 @@ long http_call(const struct http_call *call, struct error *err)
         headers, "Content-Type: ", call->upload ? "application/octet-stream" : "application/json");
     if (call->header)
         headers = curl_slist_append(headers, call->header);
+    if (call->as_key)
+        headers = add_header(headers, AS_KEY_HEADER ": ", call->as_key);
     if (call->key)
         headers = add_header(headers, "Authorization: Bearer ", call->key);
     (void)curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);

@@ -7,11 +7,15 @@
 #include "base/error.h"
 #include "base/span.h"
 
+/* With it, an admin's request is another key's. */
+#define AS_KEY_HEADER "Hutch-As-Key"
+
 struct http_call {
     const char *method; /* NULL is POST if there is a body, and otherwise GET */
     const char *url;
     const char *unix_socket; /* may be NULL */
     const char *key;         /* may be NULL */
+    const char *as_key;      /* the name of the key to act as; may be NULL */
     const char *accept;
     const char *header; /* one more, as a whole line; may be NULL */
     struct span json;   /* the body, unless its data is NULL */

@@ -59,6 +59,8 @@ struct http_request {
     unsigned status;
     bool refused_early;
 
+    void *attachment;
+    void (*release_attachment)(void *attachment);
     void (*finished)(void *context);
     void *context;
     void (*receive)(void *context, struct span bytes);

@@ -129,6 +129,17 @@ void http_hold(struct http_request *request, void (*finished)(void *context), vo
     request->context = context;
 }
 
+void http_attach(struct http_request *request, void *attachment, void (*release)(void *attachment))
+{
+    request->attachment = attachment;
+    request->release_attachment = release;
+}
+
+void *http_attachment(const struct http_request *request)
+{
+    return request->attachment;
+}
+
 void *http_context(const struct http_request *request)
 {
     return request->context;

@@ -226,6 +226,8 @@ static void on_completed(UNUSED void *context, UNUSED struct MHD_Connection *con
     buffer_drop(&request->headers);
     buffer_drop(&request->piece);
     request->server->errands[request->errand]--;
+    if (request->attachment)
+        request->release_attachment(request->attachment);
     free(request);
     *state = NULL;
 }

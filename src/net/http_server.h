@@ -104,6 +104,11 @@ void http_accept_body(struct http_request *request, size_t max_size);
  */
 void http_hold(struct http_request *request, void (*finished)(void *context), void *context);
 
+/* For whoever admits requests, apart from what holds them. `release` comes last of all. */
+void http_attach(struct http_request *request, void *attachment, void (*release)(void *attachment));
+/* NULL if it has none. */
+void *http_attachment(const struct http_request *request);
+
 /* The context that it is held with. */
 void *http_context(const struct http_request *request);
 /* Instead of http_accept_body, for a held request: the body goes to `receive` as it arrives. */

@@ -63,6 +63,8 @@ static void ask(struct websocket_client *client, const struct http_call *call, c
                   "GET %s HTTP/1.1\r\nHost: %.*s\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
                   "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: %s\r\n",
                   host + host_size, host_size, host, key);
+    if (call->as_key)
+        buffer_printf(&client->outbox, AS_KEY_HEADER ": %s\r\n", call->as_key);
     if (call->key)
         buffer_printf(&client->outbox, "Authorization: Bearer %s\r\n", call->key);
     buffer_add_text(&client->outbox, "\r\n");

@@ -12,8 +12,8 @@ struct websocket_client {
 };
 
 /*
- * Of the call, the URL, socket and key count. Returns the status, as http_call does; unless that is
- * 101, the reply's body is added to *refusal.
+ * Of the call, the URL, socket and keys count. Returns the status, as http_call does; unless that
+ * is 101, the reply's body is added to *refusal.
  */
 long websocket_client_open(struct websocket_client *client, const struct http_call *call,
                            struct buffer *refusal, struct error *err);

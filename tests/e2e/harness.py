@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import copy
 import functools
 import http.client
 import json
@@ -282,6 +283,17 @@ class Server:
 
     def post(self, path, body, headers=None):
         return self.request("POST", path, body, headers)
+
+    def as_key(self, secret):
+        """The same server, called with another key."""
+        view = copy.copy(self)
+        view.key = secret
+        return view
+
+    def with_new_key(self, name, **terms):
+        response = self.post("/v1/keys", {"name": name, **terms})
+        assert response.status == 201, response.body
+        return self.as_key(response.json["secret"])
 
     def status(self):
         response = self.get("/v1/status")

@@ -98,8 +98,8 @@ static void write_record_head(struct buffer *out, const struct call *call, bool 
 {
     double start_s = (double)call->start_us / 1e6;
     double end_s = (double)wall_clock_us() / 1e6;
-    buffer_printf(out, "{\"format\":1,\"owner\":\"" RECORD_OWNER "\",\"index\":%" PRIu64,
-                  call->index);
+    buffer_printf(out, "{\"format\":1,\"owner\":\"%s\",\"index\":%" PRIu64,
+                  call->service->spec.tags.owner->name, call->index);
     json_write_text_member(out, "path", model_api_paths[call->form.api]);
     json_write_span_member(out, "model", call->form.model);
     buffer_printf(out, ",\"stream\":%s,\"status\":\"%s\",\"http_status\":",

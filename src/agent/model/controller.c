@@ -163,7 +163,8 @@ static int give(struct call *call, const struct answer *answer, struct error *er
     return 0;
 }
 
-int models_answer(struct models *models, struct span id, struct span object, struct error *err)
+int models_answer(struct models *models, const struct key *key, struct span id, struct span object,
+                  struct error *err)
 {
     struct answer answer = {0};
     double index = 0;
@@ -172,7 +173,7 @@ int models_answer(struct models *models, struct span id, struct span object, str
     bool is_id = id.size > ID_SIZE && id.data[ID_SIZE] == '-' &&
                  span_to_number(span_from(id, ID_SIZE + 1), &index) && index >= 1;
     const struct model_service *service =
-        is_id ? models_service_named(models, (struct span){id.data, ID_SIZE}) : NULL;
+        is_id ? models_service_named(models, key, (struct span){id.data, ID_SIZE}) : NULL;
     if (!is_id || (service && index > (double)service->usage.calls))
         return error_set(err, ENOENT, "there is no request \"%.*s\"; use a request event's `id`",
                          SPAN_FORMAT(id));

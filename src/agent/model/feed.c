@@ -18,6 +18,7 @@ struct feed_entry {
     STAILQ_ENTRY(feed_entry) in_ring;
     enum feed_kind kind;
     uint64_t sequence;
+    const struct key *owner;
     char *labels[BY_COUNT];
     struct buffer json; /* left open */
     struct span request;
@@ -43,6 +44,7 @@ struct feed {
 struct feed_reader {
     LIST_ENTRY(feed_reader) entry;
     struct feed *feed;
+    const struct key *key;
     char *labels[BY_COUNT];
     uint64_t after;
     uint64_t cancels_after;
@@ -68,6 +70,8 @@ static void drop_labels(char **labels)
 
 static bool wants(const struct feed_reader *reader, const struct feed_entry *entry)
 {
+    if (entry->owner != reader->key)
+        return false;
     for (size_t i = 0; i < BY_COUNT; i++)
         if (reader->labels[i] && !span_is(span_of(entry->labels[i]), reader->labels[i]))
             return false;
@@ -144,6 +148,7 @@ struct feed_entry *feed_post(struct feed *feed, const struct feed_news *news)
     struct feed_entry *entry = NEW(struct feed_entry);
     entry->kind = news->kind;
     entry->sequence = ++feed->sequence;
+    entry->owner = news->tags->owner;
     entry->request = news->request;
     set_labels(entry->labels, news->tags->batch, news->sandbox, news->tags->agent_run);
     buffer_printf(&entry->json, "{\"event\":\"%s\",\"sequence\":%" PRIu64, kind_names[news->kind],
@@ -182,13 +187,15 @@ static void on_stir(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
     reader->stirred(reader->context);
 }
 
-struct feed_reader *feed_read(struct feed *feed, const struct feed_filter *filter,
-                              void (*stirred)(void *context), void *context)
+struct feed_reader *feed_read(struct feed *feed, const struct key *key,
+                              const struct feed_filter *filter, void (*stirred)(void *context),
+                              void *context)
 {
     struct feed_reader *reader = NEW(struct feed_reader);
     /* A place that this feed has not reached comes from a clock that has since been set back. */
     uint64_t after = filter->after <= feed->sequence ? filter->after : 0;
     *reader = (struct feed_reader){.feed = feed,
+                                   .key = key,
                                    .after = after,
                                    .cancels_after = after ?: feed->sequence,
                                    .repeats_requests = filter->repeats_requests,

@@ -48,8 +48,9 @@ struct feed_filter {
 };
 
 /* `stirred` comes from the loop when there may be more to read, and may drop the reader. */
-struct feed_reader *feed_read(struct feed *feed, const struct feed_filter *filter,
-                              void (*stirred)(void *context), void *context);
+struct feed_reader *feed_read(struct feed *feed, const struct key *key,
+                              const struct feed_filter *filter, void (*stirred)(void *context),
+                              void *context);
 /* *reader may be NULL. */
 void feed_reader_drop(struct feed_reader **reader);
 

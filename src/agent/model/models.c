@@ -6,10 +6,12 @@
 #include "base/memory.h"
 #include "net/linger.h"
 
-struct model_service *models_service_named(const struct models *models, struct span id)
+struct model_service *models_service_named(const struct models *models, const struct key *key,
+                                           struct span id)
 {
     struct model_service *service = LIST_FIRST(&models->services);
-    while (service && !span_equals(id, (struct span){service->id.text, ID_SIZE}))
+    while (service && (service->spec.tags.owner != key ||
+                       !span_equals(id, (struct span){service->id.text, ID_SIZE})))
         service = LIST_NEXT(service, entry);
     return service;
 }
@@ -22,9 +24,9 @@ struct model_service *models_service_in(const struct models *models, const struc
     return service;
 }
 
-static bool is_in_use(void *models, struct span id)
+static bool is_in_use(void *models, const struct key *key, struct span id)
 {
-    return models_service_named(models, id) != NULL;
+    return models_service_named(models, key, id) != NULL;
 }
 
 int models_open(struct event_base *loop, const struct model_config *config, struct engine *engine,
@@ -35,14 +37,14 @@ int models_open(struct event_base *loop, const struct model_config *config, stru
         0)
         return error_result(err);
     struct models *models = NEW(struct models);
-    *models = (struct models){.loop = loop,
-                              .config = config,
-                              .engine = engine,
-                              .upstreams = upstreams,
-                              .feed = feed_new(loop),
-                              .recordings = recordings_new(loop, engine_store(engine),
-                                                           config->keep_days, is_in_use, models),
-                              .linger = linger_new(loop)};
+    *models = (struct models){
+        .loop = loop,
+        .config = config,
+        .engine = engine,
+        .upstreams = upstreams,
+        .feed = feed_new(loop),
+        .recordings = recordings_new(loop, engine, config->keep_days, is_in_use, models),
+        .linger = linger_new(loop)};
     *out = models;
     return 0;
 }
@@ -125,25 +127,32 @@ void models_announce_result(struct models *models, const struct model_tags *tags
         &(struct feed_news){.kind = FEED_RESULT, .tags = tags, .members = buffer_span(&members)});
 }
 
-void models_list_recordings(const struct models *models, struct buffer *out)
+void models_list_recordings(const struct models *models, const struct key *key, struct buffer *out)
 {
-    recordings_list(models->recordings, out);
+    recordings_list(models->recordings, key, out);
 }
 
-int models_open_recording(const struct models *models, struct span id, struct error *err)
-{
-    return recordings_open(models->recordings, id, err);
-}
-
-int models_link_recording(const struct models *models, struct span id, int folder, const char *name,
+int models_open_recording(const struct models *models, const struct key *key, struct span id,
                           struct error *err)
 {
-    return recordings_link(models->recordings, id, folder, name, err);
+    return recordings_open(models->recordings, key, id, err);
 }
 
-int models_delete_recording(struct models *models, struct span id, struct error *err)
+int models_link_recording(const struct models *models, const struct key *key, struct span id,
+                          int folder, const char *name, struct error *err)
 {
-    if (is_in_use(models, id))
+    return recordings_link(models->recordings, key, id, folder, name, err);
+}
+
+int models_delete_recording(struct models *models, const struct key *key, struct span id,
+                            struct error *err)
+{
+    if (is_in_use(models, key, id))
         return error_set(err, ETXTBSY, "its model service is still running; stop that first");
-    return recordings_delete(models->recordings, id, err);
+    return recordings_delete(models->recordings, key, id, err);
+}
+
+void models_delete_recordings(struct models *models, const struct key *key)
+{
+    recordings_delete_all(models->recordings, key);
 }

@@ -112,7 +112,8 @@ struct call {
 };
 
 /* NULL if none is running under that id. */
-struct model_service *models_service_named(const struct models *models, struct span id);
+struct model_service *models_service_named(const struct models *models, const struct key *key,
+                                           struct span id);
 void model_usage_write(struct buffer *out, struct model_usage usage);
 /* service may be NULL. */
 void models_post_end(struct models *models, const struct model_service *service,

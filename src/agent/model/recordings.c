@@ -19,23 +19,25 @@
 
 struct recordings {
     int folder; /* the store's */
+    struct keys *keys;
     double keep_s;
     struct event *sweep;
-    bool (*is_in_use)(void *context, struct span id);
+    recording_check *is_in_use;
     void *context;
 };
 
 struct listed {
     struct id id;
+    const struct key *owner;
     off_t size;
     struct timespec modified;
 };
 
 /* Empty, which no file is called, unless it is an id. */
-static char *name_of(struct span id)
+static char *name_of(const struct key *key, struct span id)
 {
-    return id_is_well_formed(id) ? string_format("%.*s" SUFFIX, ID_SIZE, id.data)
-                                 : span_copy(span_of(""));
+    AUTO(string_drop) char *stem = key_file_name(key, id);
+    return id_is_well_formed(id) ? string_format("%s" SUFFIX, stem) : span_copy(span_of(""));
 }
 
 static int failure_at(struct span id, struct error *err)
@@ -52,7 +54,9 @@ static double seconds_of(struct timespec time)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static struct listed *list_all(const struct recordings *recordings, size_t *count)
+/* Those of that key, or with NULL of all. */
+static struct listed *list_all(const struct recordings *recordings, const struct key *key,
+                               size_t *count)
 {
     struct listed *all = NULL;
     AUTO(buffer_drop) struct buffer names = {0};
@@ -60,11 +64,15 @@ static struct listed *list_all(const struct recordings *recordings, size_t *coun
     *count = 0;
     for (struct span rest = buffer_span(&names), name; span_split(&rest, '\0', &name);) {
         struct stat status;
-        if (name.size != ID_SIZE + strlen(SUFFIX) ||
-            !id_is_well_formed((struct span){name.data, ID_SIZE}) ||
+        if (name.size < ID_SIZE + strlen(SUFFIX) ||
+            !id_is_well_formed((struct span){name.data, ID_SIZE}))
+            continue;
+        const struct key *owner = keys_owner_of_file(
+            recordings->keys, (struct span){name.data, name.size - strlen(SUFFIX)}, ID_SIZE);
+        if (!owner || (key && owner != key) ||
             fstatat(recordings->folder, name.data, &status, 0) < 0)
             continue;
-        struct listed found = {.size = status.st_size, .modified = status.st_mtim};
+        struct listed found = {.owner = owner, .size = status.st_size, .modified = status.st_mtim};
         memcpy(found.id.text, name.data, ID_SIZE);
         APPEND(all, *count) = found;
     }
@@ -76,12 +84,12 @@ static void on_sweep(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     struct recordings *recordings = context;
     double oldest_s = (double)wall_clock_us() / 1e6 - recordings->keep_s;
     size_t count = 0;
-    struct listed *all = list_all(recordings, &count);
+    struct listed *all = list_all(recordings, NULL, &count);
     for (size_t i = 0; i < count; i++) {
         struct span id = span_of(all[i].id.text);
         if (seconds_of(all[i].modified) < oldest_s &&
-            !recordings->is_in_use(recordings->context, id))
-            (void)recordings_delete(recordings, id, &(struct error){0});
+            !recordings->is_in_use(recordings->context, all[i].owner, id))
+            (void)recordings_delete(recordings, all[i].owner, id, &(struct error){0});
     }
     free(all);
     double keep_s = recordings->keep_s;
@@ -89,12 +97,13 @@ static void on_sweep(UNUSED evutil_socket_t fd, UNUSED short what, void *context
               (keep_s < LONGEST_SWEEP_INTERVAL_S ? keep_s : LONGEST_SWEEP_INTERVAL_S) * 1e3);
 }
 
-struct recordings *recordings_new(struct event_base *loop, const struct store *store,
-                                  double keep_days,
-                                  bool (*is_in_use)(void *context, struct span id), void *context)
+struct recordings *recordings_new(struct event_base *loop, const struct engine *engine,
+                                  double keep_days, recording_check *is_in_use, void *context)
 {
+    const struct store *store = engine_store(engine);
     struct recordings *recordings = NEW(struct recordings);
     *recordings = (struct recordings){.folder = store->shelves[SHELF_RECORDINGS],
+                                      .keys = engine_keys(engine),
                                       .keep_s = keep_days * 86400,
                                       .sweep = evtimer_new(loop, on_sweep, recordings),
                                       .is_in_use = is_in_use,
@@ -112,32 +121,44 @@ void recordings_drop(struct recordings **recordings)
     *recordings = NULL;
 }
 
-int recordings_create(struct recordings *recordings, const char *id, struct error *err)
+int recordings_create(struct recordings *recordings, const struct key *key, const char *id,
+                      struct error *err)
 {
-    AUTO(string_drop) char *name = name_of(span_of(id));
+    AUTO(string_drop) char *name = name_of(key, span_of(id));
     int fd =
         openat(recordings->folder, name, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return fd < 0 ? error_errno(err, "create a recording in the data folder") : fd;
 }
 
-int recordings_open(const struct recordings *recordings, struct span id, struct error *err)
+int recordings_open(const struct recordings *recordings, const struct key *key, struct span id,
+                    struct error *err)
 {
-    AUTO(string_drop) char *name = name_of(id);
+    AUTO(string_drop) char *name = name_of(key, id);
     int fd = openat(recordings->folder, name, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? failure_at(id, err) : fd;
 }
 
-int recordings_link(const struct recordings *recordings, struct span id, int folder,
-                    const char *name, struct error *err)
+int recordings_link(const struct recordings *recordings, const struct key *key, struct span id,
+                    int folder, const char *name, struct error *err)
 {
-    AUTO(string_drop) char *own = name_of(id);
+    AUTO(string_drop) char *own = name_of(key, id);
     return linkat(recordings->folder, own, folder, name, 0) < 0 ? failure_at(id, err) : 0;
 }
 
-int recordings_delete(const struct recordings *recordings, struct span id, struct error *err)
+int recordings_delete(const struct recordings *recordings, const struct key *key, struct span id,
+                      struct error *err)
 {
-    AUTO(string_drop) char *name = name_of(id);
+    AUTO(string_drop) char *name = name_of(key, id);
     return unlinkat(recordings->folder, name, 0) < 0 ? failure_at(id, err) : 0;
+}
+
+void recordings_delete_all(const struct recordings *recordings, const struct key *key)
+{
+    size_t count = 0;
+    struct listed *all = list_all(recordings, key, &count);
+    for (size_t i = 0; i < count; i++)
+        (void)recordings_delete(recordings, key, span_of(all[i].id.text), &(struct error){0});
+    free(all);
 }
 
 static int newest_first(const void *left, const void *right)
@@ -147,10 +168,10 @@ static int newest_first(const void *left, const void *right)
     return (difference > 0) - (difference < 0);
 }
 
-void recordings_list(const struct recordings *recordings, struct buffer *out)
+void recordings_list(const struct recordings *recordings, const struct key *key, struct buffer *out)
 {
     size_t count = 0;
-    struct listed *all = list_all(recordings, &count);
+    struct listed *all = list_all(recordings, key, &count);
     if (all)
         qsort(all, count, sizeof *all, newest_first);
     buffer_add_text(out, "{\"recordings\":[");

@@ -83,7 +83,8 @@ static void on_rested(UNUSED evutil_socket_t fd, UNUSED short what, void *contex
 static void hide_port(const struct model_service *service, uint16_t port)
 {
     struct listing *listing =
-        directory_find(engine_directory(service->models->engine), span_of(service->sandbox.text));
+        directory_find(engine_directory(service->models->engine), service->spec.tags.owner,
+                       span_of(service->sandbox.text));
     if (listing)
         listing->served_port = port;
 }
@@ -142,7 +143,7 @@ static int prepare_replay(struct model_service *service, struct error *err)
     if (json_type_of(buffer_span(&wanted)) == JSON_IS_ARRAY)
         return replay_read_array(&service->replay, buffer_span(&wanted), err);
     AUTO(string_drop) char *id = json_copy_string(buffer_span(&wanted));
-    int file = models_open_recording(service->models, span_of(id), err);
+    int file = models_open_recording(service->models, service->spec.tags.owner, span_of(id), err);
     if (file < 0) {
         err->code = EINVAL;
         return error_result(err);
@@ -163,6 +164,8 @@ static int prepare(struct model_service *service, struct error *err)
     const struct models *models = service->models;
     if (spec->mode == MODEL_REPLAY)
         return prepare_replay(service, err) < 0 ? error_context(err, "replay") : 0;
+    if (spec->mode == MODEL_PROXY && upstream_check_right(spec->tags.owner, spec->url, err) < 0)
+        return error_result(err);
     /* With routes, it depends on which model each request names. */
     bool is_settled = spec->name || spec->url || spec->key || !models->config->routes;
     struct upstream_choice choice = {spec->name, spec->url, spec->key};
@@ -201,8 +204,8 @@ static void stop(struct model_service *service, const char *reason)
         (void)error_set(&service->failure, ESHUTDOWN,
                         "the sandbox or its model service ended before it could listen");
     if (service->failure.code)
-        (void)recordings_delete(service->models->recordings, span_of(service->id.text),
-                                &(struct error){0});
+        (void)recordings_delete(service->models->recordings, service->spec.tags.owner,
+                                span_of(service->id.text), &(struct error){0});
     service_stir(service);
 }
 
@@ -233,12 +236,14 @@ int model_service_open(struct models *models, struct box *box, const struct mode
         .events = events,
         .news = event_new(models->loop, -1, 0, on_news, service)};
     memcpy(service->sandbox.text, box_id(box), ID_SIZE);
+    service->spec.tags.owner = box_owner(box);
     service->spec.port = spec->port ?: MODEL_USUAL_PORT;
     TAILQ_INIT(&service->connections);
     LIST_INSERT_HEAD(&models->services, service, entry);
     if (box_enter(box, &service->stay, err) < 0 || prepare(service, err) < 0)
         return error_result(err);
-    service->recording = recordings_create(models->recordings, service->id.text, err);
+    service->recording =
+        recordings_create(models->recordings, box_owner(box), service->id.text, err);
     if (service->recording < 0)
         return error_result(err);
     struct socket_spec wanted = {.kind = SOCKET_STREAM,

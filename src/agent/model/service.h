@@ -84,17 +84,22 @@ void models_announce_result(struct models *models, const struct model_tags *tags
  * Takes the API's object ModelAnswer, checked. Returns 1 if the request was still waiting, and
  * otherwise 0. Fails with EINVAL, or ENOENT for an id that no request has had.
  */
-int models_answer(struct models *models, struct span id, struct span object, struct error *err);
+int models_answer(struct models *models, const struct key *key, struct span id, struct span object,
+                  struct error *err);
 
 /* Writes {"recordings": [...]}, the newest first. */
-void models_list_recordings(const struct models *models, struct buffer *out);
+void models_list_recordings(const struct models *models, const struct key *key, struct buffer *out);
 /*
  * A recording is JSONL, with a line for each call that has ended. It is kept for model.keep_days
  * after its last line. The first returns a descriptor for reading. All fail with ENOENT.
  */
-int models_open_recording(const struct models *models, struct span id, struct error *err);
-/* Gives it a second name in the data folder, which grows with it and outlasts the first. */
-int models_link_recording(const struct models *models, struct span id, int folder, const char *name,
+int models_open_recording(const struct models *models, const struct key *key, struct span id,
                           struct error *err);
+/* Gives it a second name in the data folder, which grows with it and outlasts the first. */
+int models_link_recording(const struct models *models, const struct key *key, struct span id,
+                          int folder, const char *name, struct error *err);
 /* Also fails with ETXTBSY, while its service runs. */
-int models_delete_recording(struct models *models, struct span id, struct error *err);
+int models_delete_recording(struct models *models, const struct key *key, struct span id,
+                            struct error *err);
+/* All of the key's. */
+void models_delete_recordings(struct models *models, const struct key *key);

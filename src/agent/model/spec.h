@@ -17,6 +17,7 @@ extern const char *const model_mode_names[MODEL_MODE_COUNT];
 
 /* They go on each event, and a controller may ask for one batch's. Each text may be NULL. */
 struct model_tags {
+    struct key *owner; /* only its controllers get the events; set by whatever takes the spec */
     char *batch;
     char *task;
     char *agent_run;

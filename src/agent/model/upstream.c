@@ -162,6 +162,11 @@ int upstreams_check(const struct upstreams *upstreams, struct upstream_choice ch
     return choose(upstreams->config, choice, &(struct endpoint){0}, err);
 }
 
+int upstream_check_right(const struct key *key, const char *url, struct error *err)
+{
+    return url ? 0 : key_check_right(key, RIGHT_MODEL, "call the server's model", err);
+}
+
 double retry_after_seconds(struct span value, double now_s)
 {
     double seconds = 0;

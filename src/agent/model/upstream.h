@@ -9,6 +9,7 @@
 #pragma once
 
 #include "agent/model/config.h"
+#include "engine/keys.h"
 #include "net/fetch.h"
 
 #define UPSTREAM_MAX_REPLY (32 * MIB)
@@ -38,6 +39,9 @@ struct upstream_choice {
 /* Fails with EINVAL, naming what to set, if a call so chosen could not be started. */
 int upstreams_check(const struct upstreams *upstreams, struct upstream_choice choice,
                     struct error *err);
+
+/* Fails with KEY_FORBIDS unless the key may call that url, which is NULL for the operator's. */
+int upstream_check_right(const struct key *key, const char *url, struct error *err);
 
 /* All but the body is copied. */
 struct upstream_request {

@@ -205,7 +205,8 @@ static void run_code(struct plan *plan)
     plan->passed[0] = plan->passed[1] = 0;
     struct run_events events = {.output = on_output, .done = on_ran, .context = plan};
     struct error err;
-    if (engine_submit(plan->means.engine, &request, events, &plan->run, &err) < 0)
+    if (engine_submit(plan->means.engine, plan->request.owner, &request, events, &plan->run, &err) <
+        0)
         plan_fail(plan, PLAN_UNAVAILABLE, "%s", err.text);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/plan/schema.h"
+#include "engine/keys.h"
 #include "engine/run.h"
 
 #define MAX_FEATURES 64
@@ -33,6 +34,7 @@ struct plan_model {
 };
 
 struct plan_request {
+    struct key *owner;
     struct buffer prompt;
     struct feature *features;
     size_t feature_count;

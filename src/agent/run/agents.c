@@ -55,6 +55,7 @@ void run_free(struct agent_run *run)
 {
     TAILQ_REMOVE(&run->agents->all, run, entry);
     run->agents->count--;
+    run->owner->used[TALLY_ENDED_AGENT_RUNS] -= !run->runner;
     while (!LIST_EMPTY(&run->watches)) {
         struct agent_watch *watch = LIST_FIRST(&run->watches);
         agent_watch_drop(watch);
@@ -76,14 +77,37 @@ int agent_run_delete(struct agent_run *run, struct error *err)
     return 0;
 }
 
+/* The oldest of the key that has fewest running. NULL if no key has a turn. */
+static struct runner *next_to_start(const struct agents *agents)
+{
+    struct runner *chosen = NULL;
+    uint64_t fewest = UINT64_MAX;
+    for (struct runner *runner = TAILQ_FIRST(&agents->queued); runner && fewest > 0;
+         runner = TAILQ_NEXT(runner, entry)) {
+        const struct key *key = runner->run->owner;
+        uint64_t own = key->used[TALLY_AGENT_RUNS];
+        if (own < fewest && key_has_turn(key, TALLY_AGENT_RUNS, own, agents->running_count,
+                                         agents->config.concurrency)) {
+            chosen = runner;
+            fewest = own;
+        }
+    }
+    return chosen;
+}
+
+static void leave_queue(struct runner *runner)
+{
+    TAILQ_REMOVE(&runner->agents->queued, runner, entry);
+    runner->run->owner->used[TALLY_QUEUED_AGENT_RUNS]--;
+}
+
 static void start_queued(struct agents *agents)
 {
-    for (struct runner *next, *runner = TAILQ_FIRST(&agents->queued);
-         runner && agents->running_count < agents->config.concurrency; runner = next) {
-        next = TAILQ_NEXT(runner, entry);
-        TAILQ_REMOVE(&agents->queued, runner, entry);
+    for (struct runner *runner; (runner = next_to_start(agents));) {
+        leave_queue(runner);
         TAILQ_INSERT_TAIL(&agents->running, runner, entry);
         agents->running_count++;
+        runner->run->owner->used[TALLY_AGENT_RUNS]++;
         runner_start(runner);
     }
 }
@@ -106,11 +130,12 @@ void agents_release_turn(struct runner *runner)
 {
     struct agents *agents = runner->agents;
     if (runner->state == AGENT_QUEUED) {
-        TAILQ_REMOVE(&agents->queued, runner, entry);
+        leave_queue(runner);
         return;
     }
     TAILQ_REMOVE(&agents->running, runner, entry);
     agents->running_count--;
+    runner->run->owner->used[TALLY_AGENT_RUNS]--;
     start_queued(agents);
 }
 
@@ -126,6 +151,7 @@ void agents_retire(struct runner *runner)
     agents->unfinished_size -= runner->request.size;
     runner_free(runner);
     run->runner = NULL;
+    run->owner->used[TALLY_ENDED_AGENT_RUNS]++;
     run->revision++;
     run_tell_watches(run);
 }
@@ -156,17 +182,19 @@ static struct agent_run *find_earlier(const struct agents *agents, const struct 
 {
     for (struct agent_run *run = TAILQ_LAST(&agents->all, run_list); run;
          run = TAILQ_PREV(run, run_list, entry)) {
-        if (run->sample == tags->sample && is_same_tag(run->task_id, tags->task) &&
-            is_same_tag(run->batch, tags->batch) && was_fair_try(run))
+        if (run->owner == tags->owner && run->sample == tags->sample &&
+            is_same_tag(run->task_id, tags->task) && is_same_tag(run->batch, tags->batch) &&
+            was_fair_try(run))
             return run;
     }
     return NULL;
 }
 
-static int check_sandbox(const struct agents *agents, const char *id, struct error *err)
+static int check_sandbox(const struct agents *agents, const struct key *key, const char *id,
+                         struct error *err)
 {
     struct box *box = NULL;
-    if (boxes_find(engine_boxes(agents->engine), span_of(id), &box, err) < 0)
+    if (boxes_find(engine_boxes(agents->engine), key, span_of(id), &box, err) < 0)
         return error_context(err, "sandbox");
     for (const struct agent_run *run = TAILQ_FIRST(&agents->all); run; run = TAILQ_NEXT(run, entry))
         if (run->runner && (is_same_tag(run->runner->request.sandbox, id) ||
@@ -187,13 +215,29 @@ static int check_environment(const struct agents *agents, const char *name, cons
     return error_context(err, "%s", field);
 }
 
-static int check_request(struct agents *agents, struct agent_request *request, struct error *err)
+static int check_rights(const struct agents *agents, const struct key *key,
+                        const struct agent_request *request, struct error *err)
 {
+    if (request->reinstalls && request->is_shipped &&
+        key_check_right(key, RIGHT_ADMIN, "reinstall an agent that all keys share", err) < 0)
+        return error_context(err, "reinstall");
+    if (image_check_right(agents, key, request->image, err) < 0)
+        return error_context(err, "image");
+    return box_request_check_rights(&request->box, key, err) < 0
+               ? error_result(err)
+               : key_check_queue(key, TALLY_AGENT_RUNS, agents->config.concurrency, err);
+}
+
+static int check_request(struct agents *agents, const struct key *key,
+                         struct agent_request *request, struct error *err)
+{
+    if (check_rights(agents, key, request, err) < 0)
+        return error_result(err);
     if (agents->unfinished >= AGENT_MAX_UNFINISHED ||
         agents->unfinished_size + request->size > AGENT_MAX_UNFINISHED_SIZE)
         return error_set(err, EBUSY, "%u agent runs have yet to end; try again when some have",
                          agents->unfinished);
-    if ((request->sandbox && check_sandbox(agents, request->sandbox, err) < 0) ||
+    if ((request->sandbox && check_sandbox(agents, key, request->sandbox, err) < 0) ||
         check_environment(agents, request->box.run.environment, "environment", err) < 0 ||
         check_environment(agents, request->recipe.runtime.environment, "runtime.environment", err) <
             0 ||
@@ -203,12 +247,13 @@ static int check_request(struct agents *agents, struct agent_request *request, s
 }
 
 /* The link lasts when the upload has made way for newer ones. */
-static int link_upload(const struct agents *agents, const char *upload, const char *field,
-                       int folder, const char *part, struct error *err)
+static int link_upload(const struct agents *agents, const struct key *owner, const char *upload,
+                       const char *field, int folder, const char *part, struct error *err)
 {
     int shelf = engine_store(agents->engine)->shelves[SHELF_UPLOADS];
+    AUTO(string_drop) char *file = upload ? key_file_name(owner, span_of(upload)) : NULL;
     if (!upload ||
-        (id_is_well_formed(span_of(upload)) && linkat(shelf, upload, folder, part, 0) == 0))
+        (id_is_well_formed(span_of(upload)) && linkat(shelf, file, folder, part, 0) == 0))
         return 0;
     return error_set(err, EINVAL,
                      "%s: there is no such upload, or no longer; POST /v1/uploads "
@@ -216,15 +261,16 @@ static int link_upload(const struct agents *agents, const char *upload, const ch
                      field);
 }
 
-static int make_folder(const struct agents *agents, const char *id,
+static int make_folder(const struct agents *agents, const struct key *owner, const char *id,
                        const struct agent_request *request, struct error *err)
 {
     if (mkdirat(agents->shelf, id, 0700) < 0)
         return error_errno(err, "make the run's folder");
     AUTO(fd_drop) int folder = archive_open_folder(agents->shelf, id);
-    if (link_upload(agents, request->project_upload, "project_upload", folder, PROJECT_PART, err) <
-            0 ||
-        link_upload(agents, request->source_upload, "source_upload", folder, SOURCE_PART, err) < 0)
+    if (link_upload(agents, owner, request->project_upload, "project_upload", folder, PROJECT_PART,
+                    err) < 0 ||
+        link_upload(agents, owner, request->source_upload, "source_upload", folder, SOURCE_PART,
+                    err) < 0)
         return error_result(err);
     if (!request->task)
         return 0;
@@ -235,25 +281,31 @@ static int make_folder(const struct agents *agents, const char *id,
                : 0;
 }
 
+/* At the cost of the key that has most. */
 static void make_room(struct agents *agents)
 {
-    for (struct agent_run *next, *run = TAILQ_FIRST(&agents->all);
-         run && agents->count - agents->unfinished >= agents->config.keep; run = next) {
-        next = TAILQ_NEXT(run, entry);
-        (void)agent_run_delete(run, &(struct error){0});
+    while (agents->count - agents->unfinished >= agents->config.keep) {
+        const struct key *most =
+            keys_with_most(engine_keys(agents->engine), TALLY_ENDED_AGENT_RUNS);
+        struct agent_run *run = TAILQ_FIRST(&agents->all);
+        while (run && (run->runner || run->owner != most))
+            run = TAILQ_NEXT(run, entry);
+        if (!run || agent_run_delete(run, &(struct error){0}) < 0)
+            return;
     }
 }
 
-int agents_submit(struct agents *agents, struct agent_request *request, struct agent_run **out,
-                  struct error *err)
+int agents_submit(struct agents *agents, struct key *owner, struct agent_request *request,
+                  struct agent_run **out, struct error *err)
 {
     struct model_tags *tags = &request->model.tags;
+    tags->owner = owner;
     if (request->resumes && (*out = find_earlier(agents, tags)))
         return 1;
-    if (check_request(agents, request, err) < 0)
+    if (check_request(agents, owner, request, err) < 0)
         return error_result(err);
     struct id id = id_generate(&engine_directory(agents->engine)->node_prefix);
-    if (make_folder(agents, id.text, request, err) < 0) {
+    if (make_folder(agents, owner, id.text, request, err) < 0) {
         archive_delete(agents->shelf, id.text);
         return error_result(err);
     }
@@ -265,6 +317,7 @@ int agents_submit(struct agents *agents, struct agent_request *request, struct a
     struct agent_run *run = *out = NEW(struct agent_run);
     *run = (struct agent_run){.agents = agents,
                               .id = id,
+                              .owner = owner,
                               .created_us = agents->last_created_us,
                               .batch = string_copy(tags->batch),
                               .task_id = string_copy(tags->task),
@@ -275,6 +328,7 @@ int agents_submit(struct agents *agents, struct agent_request *request, struct a
     run->runner = runner_new(run, request);
     TAILQ_INSERT_TAIL(&agents->all, run, entry);
     TAILQ_INSERT_TAIL(&agents->queued, run->runner, entry);
+    owner->used[TALLY_QUEUED_AGENT_RUNS]++;
     start_queued(agents);
     runner_save(run->runner);
     return 0;
@@ -286,11 +340,30 @@ void agent_run_cancel(struct agent_run *run)
         runner_cancel(run->runner);
 }
 
-int agents_find(const struct agents *agents, struct span id, struct agent_run **out,
-                struct error *err)
+void agents_cancel_all(struct agents *agents, const struct key *key)
+{
+    for (struct agent_run *run = TAILQ_FIRST(&agents->all); run; run = TAILQ_NEXT(run, entry))
+        if (run->owner == key)
+            agent_run_cancel(run);
+}
+
+int agents_delete_all(struct agents *agents, const struct key *key, struct error *err)
+{
+    bool are_all_gone = true;
+    for (struct agent_run *next, *run = TAILQ_FIRST(&agents->all); run; run = next) {
+        next = TAILQ_NEXT(run, entry);
+        if (run->owner == key && agent_run_delete(run, err) < 0)
+            are_all_gone = false;
+    }
+    return are_all_gone ? 0
+                        : error_set(err, ETXTBSY, "its agent runs are ending; try again shortly");
+}
+
+int agents_find(const struct agents *agents, const struct key *key, struct span id,
+                struct agent_run **out, struct error *err)
 {
     for (*out = TAILQ_LAST(&agents->all, run_list); *out; *out = TAILQ_PREV(*out, run_list, entry))
-        if (span_equals(id, (struct span){(*out)->id.text, ID_SIZE}))
+        if ((*out)->owner == key && span_equals(id, (struct span){(*out)->id.text, ID_SIZE}))
             return 0;
     return error_set(err, ENOENT, "there is no agent run \"%.*s\"; GET /v1/agent-runs lists them",
                      SPAN_FORMAT(id));
@@ -347,14 +420,15 @@ static bool passes(const struct agent_run *run, const struct agent_filter *filte
            (!filter->after || run->created_us < filter->after);
 }
 
-void agents_list(const struct agents *agents, const struct agent_filter *filter, struct buffer *out)
+void agents_list(const struct agents *agents, const struct key *key,
+                 const struct agent_filter *filter, struct buffer *out)
 {
     unsigned count = 0;
     uint64_t last = 0;
     const struct agent_run *run = TAILQ_LAST(&agents->all, run_list);
     buffer_add_text(out, "{\"runs\":[");
     for (; run; run = TAILQ_PREV(run, run_list, entry)) {
-        if (!passes(run, filter))
+        if (run->owner != key || !passes(run, filter))
             continue;
         if (count++ == filter->limit)
             break;

@@ -3,10 +3,18 @@
 #include "agent/run/parts.h"
 #include "base/memory.h"
 
+/* Each key has its own names for installations. Until a run has an installer, it is at its image.
+ */
+static bool is_same_claim(const struct runner *runner, const char *name, const struct runner *other,
+                          const char *others)
+{
+    return others && strcmp(others, name) == 0 && other->installer == runner->installer;
+}
+
 int claim_take(struct runner *runner, const char *name)
 {
     const struct runner *other = TAILQ_FIRST(&runner->agents->running);
-    while (other && (other == runner || !other->claim || strcmp(other->claim, name) != 0))
+    while (other && (other == runner || !is_same_claim(runner, name, other, other->claim)))
         other = TAILQ_NEXT(other, entry);
     char **slot = other ? &runner->awaited_claim : &runner->claim;
     string_drop(slot);
@@ -20,10 +28,10 @@ void claim_release(struct runner *runner, const struct error *failure)
     runner->claim = NULL;
     for (struct runner *other = TAILQ_FIRST(&runner->agents->running); name && other;
          other = TAILQ_NEXT(other, entry)) {
-        if (!other->awaited_claim || strcmp(other->awaited_claim, name) != 0)
+        if (!is_same_claim(runner, name, other, other->awaited_claim))
             continue;
         struct error shared;
-        if (!failure) {
+        if (!failure || other->run->owner != runner->run->owner) {
             step_repeat(other);
             continue;
         }

@@ -21,6 +21,14 @@ static void on_done(void *context)
     step_conclude(runner, failure.code ? &failure : NULL);
 }
 
+int image_check_right(const struct agents *agents, const struct key *key, const char *image,
+                      struct error *err)
+{
+    if (!image || engine_environment_of_image(agents->engine, image))
+        return 0;
+    return key_check_right(key, RIGHT_ADMIN, "fetch an image that no environment has yet", err);
+}
+
 static int begin(struct runner *runner, struct error *err)
 {
     struct agent_request *request = &runner->request;
@@ -30,6 +38,8 @@ static int begin(struct runner *runner, struct error *err)
         claim_release(runner, NULL);
         return STEP_DONE;
     }
+    if (image_check_right(runner->agents, runner->run->owner, request->image, err) < 0)
+        return error_result(err);
     AUTO(change_drop)
     struct change change = {
         .kind = CHANGE_CREATE,

@@ -1,6 +1,9 @@
 /*
  * An installation is a portable snapshot of a sandbox in which the recipe's installing commands
  * have run. Its name follows from them, so finding it is all that a later run has to do.
+ *
+ * That of a shipped recipe is the default key's, and every key uses it: no request has a say in
+ * what it holds. Any other is the key's that asked for it.
  */
 #include <fcntl.h>
 #include <openssl/evp.h>
@@ -97,7 +100,8 @@ bool agents_have_installed(const struct agents *agents, const char *name,
                            const struct recipe *recipe)
 {
     AUTO(string_drop) char *snapshot = installation_name(agents, name, recipe, (struct span){0});
-    return snapshots_have(engine_boxes(agents->engine), snapshot);
+    return snapshots_have(engine_boxes(agents->engine), engine_default_key(agents->engine),
+                          snapshot);
 }
 
 struct digesting {
@@ -150,12 +154,14 @@ static int begin_digest(struct runner *runner, UNUSED struct error *err)
 static int begin_claim(struct runner *runner, UNUSED struct error *err)
 {
     const struct agent_request *request = &runner->request;
+    runner->installer =
+        request->is_shipped ? engine_default_key(runner->agents->engine) : runner->run->owner;
     string_drop(&runner->installation);
     runner->installation = installation_name(runner->agents, request->agent, &request->recipe,
                                              buffer_span(&runner->source_digest));
     if (request->sandbox ||
-        (!request->reinstalls &&
-         snapshots_have(engine_boxes(runner->agents->engine), runner->installation)))
+        (!request->reinstalls && snapshots_have(engine_boxes(runner->agents->engine),
+                                                runner->installer, runner->installation)))
         return STEP_DONE;
     int result = claim_take(runner, runner->installation);
     runner->must_install = result == STEP_DONE;
@@ -174,10 +180,18 @@ static int begin_sandbox(struct runner *runner, struct error *err)
     struct box_request request = {
         .run = {.environment = choose_environment(agents->engine, &runner->request.recipe),
                 .isolation = runner->request.box.run.isolation,
-                .limits = config->sandboxes.limits},
-        .granted = &agents->install_network};
-    request.run.limits.value[LIMIT_MEMORY_MB] = config->install.memory_mb;
-    request.run.limits.value[LIMIT_DISK_MB] = config->install.disk_mb;
+                .limits = config->sandboxes.limits}};
+    runner->is_trusted = key_may(runner->installer, RIGHT_INSTALLER);
+    if (runner->is_trusted) {
+        request.granted = &agents->install_network;
+        request.run.limits.value[LIMIT_MEMORY_MB] = config->install.memory_mb;
+        request.run.limits.value[LIMIT_DISK_MB] = config->install.disk_mb;
+    } else {
+        runner_log_line(runner,
+                        "the key %s lacks use_installer, so this installs with any guest's "
+                        "network, and without the server's package indexes",
+                        runner->installer->name);
+    }
     runner->is_installing = true;
     return sandbox_create(runner, &request, true, err);
 }
@@ -188,8 +202,9 @@ void install_write_prelude(const struct runner *runner, struct buffer *out)
                                                     [VALUE_BIN_DIR] = AGENT_BIN,
                                                     [VALUE_SOURCE_DIR] = AGENT_SOURCE};
     AUTO(run_request_drop) struct run_request settings = {0};
-    installer_write_configuration(jobs_installer(engine_jobs(runner->agents->engine)), SETTINGS,
-                                  &settings);
+    if (runner->is_trusted)
+        installer_write_configuration(jobs_installer(engine_jobs(runner->agents->engine)), SETTINGS,
+                                      &settings);
     buffer_add_text(out, "mkdir -p " SETTINGS " " AGENT_FOLDER "; cd " AGENT_FOLDER "; ");
     for (size_t i = 0; i < settings.file_count; i++) {
         const struct file *file = &settings.files[i];
@@ -260,8 +275,8 @@ static int begin_snapshot(struct runner *runner, struct error *err)
         return entered;
     /* When installing again. Sandboxes that have the old one keep it. */
     struct box_task *deletion =
-        snapshot_delete(engine_boxes(runner->agents->engine), span_of(runner->installation),
-                        (struct box_task_events){0}, err);
+        snapshot_delete(engine_boxes(runner->agents->engine), runner->installer,
+                        span_of(runner->installation), (struct box_task_events){0}, err);
     box_task_drop(&deletion);
     runner->box_task = box_snapshot_portable(runner->visit.box, runner->installation,
                                              sandbox_task_events(runner), err);

@@ -22,8 +22,8 @@ static void sweep_standing(struct agents *agents, bool all)
          standing = next) {
         struct box *box = NULL;
         next = LIST_NEXT(standing, entry);
-        if (!all && boxes_find(engine_boxes(agents->engine), span_of(standing->sandbox.text), &box,
-                               &(struct error){0}) == 0)
+        if (!all && boxes_find(engine_boxes(agents->engine), standing->spec.tags.owner,
+                               span_of(standing->sandbox.text), &box, &(struct error){0}) == 0)
             continue;
         LIST_REMOVE(standing, entry);
         model_service_drop(&standing->service);
@@ -54,7 +54,8 @@ int model_settle_request(struct agents *agents, struct agent_request *request, s
     if (spec->mode != MODEL_PROXY || (!request->has_model && !request->task))
         return 0;
     struct upstream_choice choice = {model_spec_name(agents->models, spec), spec->url, spec->key};
-    if (upstreams_check(models_upstreams(agents->models), choice, err) == 0)
+    if (upstreams_check(models_upstreams(agents->models), choice, err) == 0 &&
+        upstream_check_right(spec->tags.owner, spec->url, err) == 0)
         request->has_model = true;
     else if (request->has_model || request->recipe.uses_model)
         return error_context(err, "model");
@@ -103,7 +104,8 @@ int model_begin(struct runner *runner, struct error *err)
     AUTO(fd_drop) int folder = archive_open_folder(agents->shelf, runner->run->id.text);
     if (model_service_open(agents->models, runner->visit.box, &runner->request.model, events,
                            &runner->service, err) < 0 ||
-        models_link_recording(agents->models, span_of(model_service_id(runner->service)), folder,
+        models_link_recording(agents->models, runner->run->owner,
+                              span_of(model_service_id(runner->service)), folder,
                               AGENT_TRAJECTORY_PART, err) < 0)
         return error_result(err);
     return STEP_WAITING;

@@ -13,13 +13,15 @@
 /* Marks an interrupted run as dealt with. */
 #define MOURNED_PART "interrupted"
 
-static void settle_sandbox(const struct agents *agents, struct span summary)
+static void settle_sandbox(const struct agents *agents, const struct key *owner,
+                           struct span summary)
 {
     AUTO(string_drop) char *id = json_copy_string(json_get(summary, "sandbox"));
     AUTO(string_drop) char *run = json_copy_string(json_get(summary, "id"));
     AUTO(string_drop) char *label = string_format(RUN_LABEL "%s", run);
     struct box *box = NULL;
-    if (boxes_find(engine_boxes(agents->engine), span_of(id), &box, &(struct error){0}) < 0 ||
+    if (boxes_find(engine_boxes(agents->engine), owner, span_of(id), &box, &(struct error){0}) <
+            0 ||
         !span_has_entry(box_facts_of(box).labels, label))
         return;
     /* One that was to be kept still has the time to live that its run needed. */
@@ -42,10 +44,11 @@ static void mourn(struct agent_run *run)
     if (mark < 0)
         return;
     archive_tidy(agents->shelf, run->id.text);
-    settle_sandbox(agents, summary);
+    settle_sandbox(agents, run->owner, summary);
     if (!json_string_is(json_get(summary, "kind"), "run"))
         return;
-    struct model_tags tags = {.batch = run->batch,
+    struct model_tags tags = {.owner = run->owner,
+                              .batch = run->batch,
                               .task = run->task_id,
                               .agent_run = run->id.text,
                               .sample = run->sample};
@@ -63,8 +66,11 @@ static struct agent_run *read_run(struct agents *agents, struct span id)
         archive_delete(agents->shelf, id.data);
     else if (result < 0)
         log_warning("an agent run is left alone: %s", err.text);
-    if (result < 0)
+    struct key *owner =
+        result < 0 ? NULL : keys_owner_of(engine_keys(agents->engine), buffer_span(&record));
+    if (!owner)
         return NULL;
+    owner->used[TALLY_ENDED_AGENT_RUNS]++;
     struct span summary = json_get(buffer_span(&record), "summary");
     double created_us = 0;
     double sample = 0;
@@ -72,6 +78,7 @@ static struct agent_run *read_run(struct agents *agents, struct span id)
     (void)span_to_number(json_get(summary, "sample"), &sample);
     struct agent_run *run = NEW(struct agent_run);
     *run = (struct agent_run){.agents = agents,
+                              .owner = owner,
                               .created_us =
                                   created_us > 0 && created_us < 1e18 ? (uint64_t)created_us : 1,
                               .batch = json_copy_string(json_get(summary, "batch")),
@@ -117,8 +124,8 @@ static void read_runs(struct agents *agents)
 
 static void delete_temporary_sandboxes(struct boxes *boxes)
 {
-    for (struct box *next, *box = boxes_next(boxes, NULL); box; box = next) {
-        next = boxes_next(boxes, box);
+    for (struct box *next, *box = boxes_next_of_any_key(boxes, NULL); box; box = next) {
+        next = boxes_next_of_any_key(boxes, box);
         struct box_task *task = span_has_entry(box_facts_of(box).labels, TEMPORARY_LABEL)
                                     ? box_act(box, BOX_DELETE, (struct box_task_events){0})
                                     : NULL;

@@ -50,6 +50,7 @@ struct agent_run {
     TAILQ_ENTRY(agent_run) entry;
     struct agents *agents;
     struct id id;
+    struct key *owner;
     uint64_t created_us; /* no two are the same */
     char *batch;
     char *task_id;
@@ -170,6 +171,8 @@ struct runner {
 
     char *claim; /* the environment or installation that it is making, for others too */
     char *installation;
+    struct key *installer; /* owns the installation, and the sandbox that makes it */
+    bool is_trusted;       /* that sandbox has the installers' network and logins */
     struct buffer source_digest;
     bool must_install;
     struct id sandbox; /* the one that it is using now; empty if none */
@@ -227,6 +230,8 @@ void runner_start(struct runner *runner);
 void runner_cancel(struct runner *runner);
 /* Also for one that is under way, whose record then stays as it is. */
 void runner_free(struct runner *runner);
+/* Of the sandbox that it is using now. */
+struct key *runner_sandbox_owner(const struct runner *runner);
 void runner_add_step(struct runner *runner, struct step step);
 const struct step *runner_step(const struct runner *runner);
 void runner_log(struct runner *runner, struct span bytes);
@@ -245,7 +250,7 @@ void runner_await_controller(struct runner *runner, bool awaits);
 
 /* STEP_DONE if the runner now has the claim. Otherwise its step is repeated or fails later. */
 int claim_take(struct runner *runner, const char *name);
-/* The failure, which may be NULL, becomes that of those who were waiting. */
+/* The failure, which may be NULL, becomes that of the same key's runs that were waiting. */
 void claim_release(struct runner *runner, const struct error *failure);
 
 /* sandbox.c: each of these that starts something returns what a step's `begin` does. */
@@ -279,6 +284,9 @@ void transfer_drop(struct runner *runner);
 
 /* image_step.c, install_steps.c and task_steps.c */
 
+/* Fails with KEY_FORBIDS if the image would have to be fetched, and the key may not. */
+int image_check_right(const struct agents *agents, const struct key *key, const char *image,
+                      struct error *err);
 void plan_image(struct runner *runner);
 void plan_installation(struct runner *runner);
 void plan_task(struct runner *runner);

@@ -106,10 +106,8 @@ static void write_step(struct buffer *out, const struct runner *runner, size_t i
 
 void runner_write_record(const struct runner *runner, enum agent_state state, struct buffer *out)
 {
-    buffer_printf(out,
-                  "{\"format\":%d,\"owner\":\"" RECORD_OWNER "\",\"created_us\":%" PRIu64
-                  ",\"summary\":",
-                  ARCHIVE_FORMAT, runner->run->created_us);
+    buffer_printf(out, "{\"format\":%d,\"owner\":\"%s\",\"created_us\":%" PRIu64 ",\"summary\":",
+                  ARCHIVE_FORMAT, runner->run->owner->name, runner->run->created_us);
     runner_write_summary(runner, state, out);
     buffer_add_text(out, ",\"steps\":[");
     for (size_t i = 0; i < runner->note_count; i++) {

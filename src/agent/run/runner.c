@@ -27,6 +27,11 @@ const struct step *runner_step(const struct runner *runner)
     return &runner->steps[runner->step];
 }
 
+struct key *runner_sandbox_owner(const struct runner *runner)
+{
+    return runner->is_installing ? runner->installer : runner->run->owner;
+}
+
 void runner_add_step(struct runner *runner, struct step step)
 {
     APPEND(runner->steps, runner->step_count) = step;

@@ -15,8 +15,8 @@
 static struct box *find_box(const struct runner *runner, struct error *err)
 {
     struct box *box = NULL;
-    return boxes_find(engine_boxes(runner->agents->engine), span_of(runner->sandbox.text), &box,
-                      err) < 0
+    return boxes_find(engine_boxes(runner->agents->engine), runner_sandbox_owner(runner),
+                      span_of(runner->sandbox.text), &box, err) < 0
                ? NULL
                : box;
 }
@@ -58,7 +58,7 @@ int sandbox_create(struct runner *runner, struct box_request *request, bool is_t
             (struct lifetime){.ttl_s = engine_status_of(engine).config->sandboxes.max_ttl_s};
     runner->sandbox_is_temporary = is_temporary;
     runner->box_task =
-        box_create(engine_boxes(engine), request,
+        box_create(engine_boxes(engine), runner_sandbox_owner(runner), request,
                    (struct box_task_events){.done = on_created, .context = runner}, err);
     request->lifetime = asked;
     return runner->box_task ? STEP_WAITING : error_result(err);

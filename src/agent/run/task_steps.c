@@ -81,6 +81,7 @@ static int begin_sandbox(struct runner *runner, struct error *err)
     struct buffer variables = {0};
     buffer_add_span(&variables, buffer_span(&request->box.run.variables));
     request->box.layer = span_copy(span_of(runner->installation));
+    request->box.layer_owner = runner->installer;
     int result =
         sandbox_create(runner, &request->box, request->task && !request->keeps_sandbox, err);
     buffer_drop(&request->box.run.variables);

@@ -1,3 +1,4 @@
+#include "api/callers.h"
 #include "api/run_call.h"
 #include "base/memory.h"
 
@@ -20,7 +21,7 @@ static void refuse(struct http_request *request, struct refusal refusal)
 static bool admit(struct api *api, struct http_request *request)
 {
     struct span offered = span_trim(http_header(request, "X-Api-Key"));
-    if (api_accepts_key_or_token(api, offered, api->config.dify.token))
+    if (api_accept_key_or_token(api, request, offered, api->config.dify.token))
         return true;
     reply_with_code(request, 401, 401,
                     "X-Api-Key is missing or wrong; set Dify's CODE_EXECUTION_API_KEY to Hutch's "

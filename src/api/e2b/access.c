@@ -1,6 +1,7 @@
 /* Who may call. A sandbox's tokens are needed even where the server asks for no key. */
 #include <string.h>
 
+#include "api/callers.h"
 #include "api/e2b/common.h"
 #include "api/e2b/wire.h"
 #include "base/clock.h"
@@ -22,7 +23,7 @@ static bool turn_away(struct http_request *request, refuser *refuse, const char 
 bool e2b_admit_key(struct api *api, struct http_request *request)
 {
     struct span key = http_header(request, E2B_KEY_HEADER);
-    return api_accepts_key(api, key.data ? key : api_bearer(request)) ||
+    return api_accept_key(api, request, key.data ? key : api_bearer(request)) ||
            turn_away(request, e2b_refuse,
                      "the API key is missing or wrong; set E2B_API_KEY to the server's "
                      "HUTCH_API_KEY, or to the key in the file api-key of its data folder");
@@ -50,22 +51,34 @@ static bool shows_signature(const struct http_request *request, const struct box
     return api_secret_matches(offered, expected.data);
 }
 
+/*
+ * By one secret only. A request is looked up again when its body ends, and must not then fall from
+ * the sandbox that let it in to another, for which it has an expired signature.
+ */
+static bool is_target(const struct http_request *request, struct span id, const struct box *box)
+{
+    return id.data                                     ? span_is(id, box_id(box))
+           : http_query(request, "signature").size > 0 ? shows_signature(request, box)
+                                                       : shows_token(request, box);
+}
+
 struct box *e2b_find_target(struct api *api, const struct http_request *request)
 {
     struct boxes *boxes = engine_boxes(api->engine);
     struct span id = http_header(request, E2B_SANDBOX_HEADER);
+    const struct key *key = api_key_of(request);
     struct box *box = NULL;
-    if (id.data)
-        return boxes_find(boxes, id, &box, &(struct error){0}) == 0 ? box : NULL;
-    /*
-     * By one secret only. A request is looked up again when its body ends, and must not then fall
-     * from the sandbox that let it in to another, for which it has an expired signature.
-     */
-    bool is_signed = http_query(request, "signature").size > 0;
-    while ((box = boxes_next(boxes, box)))
-        if (is_signed ? shows_signature(request, box) : shows_token(request, box))
+    while ((box = key ? boxes_next(boxes, key, box) : boxes_next_of_any_key(boxes, box)))
+        if ((key || !key_is_revoked(box_owner(box))) && is_target(request, id, box))
             break;
     return box;
+}
+
+/* Whoever shows a sandbox's token works in it as the key that owns it. */
+static bool let_in(struct api *api, struct http_request *request, const struct box *box)
+{
+    api_accept_on_behalf(api, request, box_owner(box));
+    return true;
 }
 
 /* NULL once it has refused the request. */
@@ -87,7 +100,8 @@ static bool admit_by_token(struct api *api, struct http_request *request, refuse
     const struct box *box = find_named(api, request, refuse);
     return box &&
            (shows_token(request, box) ||
-            turn_away(request, refuse, "send this sandbox's envdAccessToken as " ACCESS_HEADER));
+            turn_away(request, refuse, "send this sandbox's envdAccessToken as " ACCESS_HEADER)) &&
+           let_in(api, request, box);
 }
 
 bool e2b_admit_rpc(struct api *api, struct http_request *request)
@@ -103,11 +117,13 @@ bool e2b_admit_execution(struct api *api, struct http_request *request)
 bool e2b_admit_contexts(struct api *api, struct http_request *request)
 {
     const struct box *box = find_named(api, request, e2b_refuse_in_text);
-    return box && (shows_token(request, box) ||
-                   api_secret_matches(http_header(request, TRAFFIC_HEADER),
-                                      box_token(box, TOKEN_FOR_PORTS)) ||
-                   turn_away(request, e2b_refuse_in_text,
-                             "send this sandbox's trafficAccessToken as " TRAFFIC_HEADER));
+    return box &&
+           (shows_token(request, box) ||
+            api_secret_matches(http_header(request, TRAFFIC_HEADER),
+                               box_token(box, TOKEN_FOR_PORTS)) ||
+            turn_away(request, e2b_refuse_in_text,
+                      "send this sandbox's trafficAccessToken as " TRAFFIC_HEADER)) &&
+           let_in(api, request, box);
 }
 
 static bool admit_to_files_of(const struct box *box, struct http_request *request)
@@ -128,7 +144,7 @@ bool e2b_admit_files(struct api *api, struct http_request *request)
 {
     if (http_header(request, E2B_SANDBOX_HEADER).data) {
         const struct box *box = find_named(api, request, e2b_refuse);
-        return box && admit_to_files_of(box, request);
+        return box && admit_to_files_of(box, request) && let_in(api, request, box);
     }
     struct rate_limiter *limiter = &api->e2b.failed_searches;
     double now_ms = clock_ms();
@@ -139,7 +155,8 @@ bool e2b_admit_files(struct api *api, struct http_request *request)
                                                         "this address; try again in 10 s"});
         return false;
     }
-    bool admitted = admit_to_files_of(e2b_find_target(api, request), request);
+    const struct box *box = e2b_find_target(api, request);
+    bool admitted = admit_to_files_of(box, request) && let_in(api, request, box);
     if (admitted)
         rate_limiter_forgive(limiter, http_peer(request), now_ms);
     return admitted;

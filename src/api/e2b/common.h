@@ -32,7 +32,10 @@ bool e2b_admit_execution(struct api *api, struct http_request *request);
 /* The SDKs send only the traffic token here. */
 bool e2b_admit_contexts(struct api *api, struct http_request *request);
 
-/* The one that a request to envd or the interpreter names or, failing that, has a secret of. */
+/*
+ * The one that a request to envd or the interpreter names or, failing that, has a secret of. Until
+ * the request has a key, it may be any key's.
+ */
 struct box *e2b_find_target(struct api *api, const struct http_request *request);
 
 #define E2B_CONTROL_ROUTE(verb, pattern, ...)                                                      \

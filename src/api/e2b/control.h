@@ -9,8 +9,8 @@
 #define E2B_USUAL_TIMEOUT_S 300
 
 /* The caller drops *out either way. Fails with ENOENT for an unknown template. */
-int e2b_read_creation(struct engine *engine, struct span body, struct box_request *out,
-                      struct error *err);
+int e2b_read_creation(struct engine *engine, const struct key *key, struct span body,
+                      struct box_request *out, struct error *err);
 /* The member `timeout`, within the operator's limit. */
 double e2b_read_timeout(struct fields *fields, const struct engine_config *config, double least);
 

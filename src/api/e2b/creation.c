@@ -87,8 +87,8 @@ static int read_network(struct fields *body, struct run_request *out, struct err
     return 0;
 }
 
-static int choose_foundation(struct engine *engine, const char *template, struct box_request *out,
-                             struct error *err)
+static int choose_foundation(struct engine *engine, const struct key *key, const char *template,
+                             struct box_request *out, struct error *err)
 {
     AUTO(buffer_drop) struct buffer unused = {0};
     struct span name = span_of(template);
@@ -97,7 +97,7 @@ static int choose_foundation(struct engine *engine, const char *template, struct
     AUTO(string_drop) char *untagged = span_copy(name);
     if (engine_describe_environments(engine, untagged, &unused, err) == 0)
         out->run.environment = span_copy(name);
-    else if (snapshots_have(engine_boxes(engine), untagged))
+    else if (snapshots_have(engine_boxes(engine), key, untagged))
         out->snapshot = span_copy(name);
     else if (!span_list_has(span_of(STOCK_TEMPLATES), ' ', name))
         return error_set(err, ENOENT,
@@ -128,8 +128,8 @@ static void read_size(struct fields *body, const struct engine_config *config, s
     (void)fields_number(body, "cpuCount", 1, e2b_cpu_count(config), 1);
 }
 
-int e2b_read_creation(struct engine *engine, struct span body, struct box_request *out,
-                      struct error *err)
+int e2b_read_creation(struct engine *engine, const struct key *key, struct span body,
+                      struct box_request *out, struct error *err)
 {
     const struct engine_config *config = engine_status_of(engine).config;
     AUTO(fields_drop) struct fields fields = e2b_fields_open(body);
@@ -153,5 +153,5 @@ int e2b_read_creation(struct engine *engine, struct span body, struct box_reques
                                  err) < 0 ||
         read_network(&fields, &out->run, err) < 0)
         return error_result(err);
-    return choose_foundation(engine, template, out, err);
+    return choose_foundation(engine, key, template, out, err);
 }

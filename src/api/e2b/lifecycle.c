@@ -21,9 +21,10 @@ struct exchange {
     unsigned status;
 };
 
-static int find(struct api *api, struct span id, struct box **out, struct error *err)
+static int find(struct api *api, const struct http_request *request, struct span id,
+                struct box **out, struct error *err)
 {
-    if (boxes_find(engine_boxes(api->engine), id, out, err) < 0)
+    if (boxes_find(engine_boxes(api->engine), api_key_of(request), id, out, err) < 0)
         return error_set(err, ENOENT,
                          "the sandbox \"%.*s\" was not found; it may have been killed, or have "
                          "reached its timeout",
@@ -52,7 +53,7 @@ static int write_answer(const struct exchange *exchange, struct span json, struc
     }
     AUTO(string_drop) char *id = json_copy_string(json_get(json, "id"));
     struct box *box = NULL;
-    if (find(exchange->api, span_of(id), &box, err) < 0)
+    if (find(exchange->api, exchange->request, span_of(id), &box, err) < 0)
         return error_result(err);
     if (exchange->answer == ANSWER_SANDBOX) {
         e2b_write_sandbox(out, exchange->api, box);
@@ -130,7 +131,7 @@ static int recall_creation(const struct exchange *exchange, struct buffer *label
     AUTO(string_drop)
     char *hash = string_format("%016" PRIx64, span_hash(http_body(exchange->request)));
     buffer_printf(labels, IDEMPOTENCY_LABEL "%s%c" REQUEST_LABEL "%s%c", key.data, 0, hash, 0);
-    while ((*out = boxes_next(boxes, *out)))
+    while ((*out = boxes_next(boxes, api_key_of(exchange->request), *out)))
         if (span_is(span_of(e2b_label_of(*out, IDEMPOTENCY_LABEL)), key.data))
             break;
     if (*out && !span_is(span_of(e2b_label_of(*out, REQUEST_LABEL)), hash))
@@ -147,10 +148,12 @@ static void create(struct api *api, struct http_request *request)
     AUTO(box_request_drop) struct box_request wanted = {0};
     struct box *earlier = NULL;
     struct error err;
-    if (e2b_read_creation(api->engine, http_body(request), &wanted, &err) == 0 &&
+    if (e2b_read_creation(api->engine, api_key_of(request), http_body(request), &wanted, &err) ==
+            0 &&
         recall_creation(exchange, &wanted.labels, &earlier, &err) == 0)
         exchange->task = earlier ? box_act(earlier, BOX_INSPECT, events)
-                                 : box_create(engine_boxes(api->engine), &wanted, events, &err);
+                                 : box_create(engine_boxes(api->engine), api_key_of(request),
+                                              &wanted, events, &err);
     if (!exchange->task)
         e2b_refuse(request, e2b_refusal(&err));
 }
@@ -165,7 +168,7 @@ static void serve(struct api *api, struct http_request *request, const char *mem
     AUTO(fields_drop) struct fields body = e2b_fields_open(http_body(request));
     struct box *box = NULL;
     struct error err;
-    if (find(api, api_path_value(request, "id"), &box, &err) == 0 &&
+    if (find(api, request, api_path_value(request, "id"), &box, &err) == 0 &&
         e2b_fields_check(&body, &err) == 0 && e2b_fields_refuse_others(&body, members, &err) == 0)
         exchange->task = act(exchange, box, &body, &err);
     if (!exchange->task)
@@ -278,7 +281,7 @@ static void get_sandbox(struct api *api, struct http_request *request)
     struct box *box = NULL;
     struct buffer body = {0};
     struct error err;
-    if (find(api, api_path_value(request, "id"), &box, &err) < 0) {
+    if (find(api, request, api_path_value(request, "id"), &box, &err) < 0) {
         e2b_refuse(request, e2b_refusal(&err));
         return;
     }
@@ -290,8 +293,8 @@ static void delete_snapshot(struct api *api, struct http_request *request)
 {
     struct exchange *exchange = hold(api, request);
     struct error err;
-    exchange->task = snapshot_delete(engine_boxes(api->engine), api_path_value(request, "id"),
-                                     expect_nothing(exchange), &err);
+    exchange->task = snapshot_delete(engine_boxes(api->engine), api_key_of(request),
+                                     api_path_value(request, "id"), expect_nothing(exchange), &err);
     if (!exchange->task)
         e2b_refuse(request, e2b_refusal(&err));
 }

@@ -119,7 +119,7 @@ static void list_sandboxes(struct api *api, struct http_request *request, bool o
         const struct box *box;
     } *found = NULL;
     size_t count = 0;
-    for (const struct box *box = NULL; (box = boxes_next(boxes, box));)
+    for (const struct box *box = NULL; (box = boxes_next(boxes, api_key_of(request), box));)
         if (matches(box, &query, page.cursor))
             APPEND(found, count) = (struct match){box};
     for (size_t i = 0; i < count; i++) {
@@ -161,7 +161,7 @@ void e2b_list_snapshots(struct api *api, struct http_request *request)
         e2b_refuse(request, e2b_refusal(&err));
         return;
     }
-    snapshots_list(engine_boxes(api->engine), &all);
+    snapshots_list(engine_boxes(api->engine), api_key_of(request), &all);
     double before = page.cursor;
     struct span rest = json_get(buffer_span(&all), "snapshots");
     uint64_t position = 0;

@@ -17,7 +17,7 @@ struct refusal e2b_refusal(const struct error *err)
         {EAGAIN, 429, "resource_exhausted"}, {ENOTSUP, 501, "unimplemented"},
         {EBUSY, 503, "unavailable"},         {ETIMEDOUT, 504, "deadline_exceeded"},
         {ENOSPC, 507, "resource_exhausted"}, {EDQUOT, 507, "resource_exhausted"},
-        {EFBIG, 507, "resource_exhausted"},
+        {EFBIG, 507, "resource_exhausted"},  {OVER_QUOTA, 429, "resource_exhausted"},
     };
     return refusal_by_rules(rules, COUNT(rules), err, (struct refusal){500, "internal", err->text});
 }
@@ -50,6 +50,7 @@ void e2b_refuse_rpc(struct http_request *request, struct refusal refusal)
         {"method_not_allowed", "unimplemented"},   {"dialect_off", "unimplemented"},
         {"bad_framing", "invalid_argument"},       {"invalid_request", "invalid_argument"},
         {"body_too_large", "resource_exhausted"},  {"busy", "unavailable"},
+        {"quota_exceeded", "resource_exhausted"},  {"forbidden", "permission_denied"},
     };
     for (size_t i = 0; i < COUNT(codes); i++)
         if (span_is(span_of(refusal.code), codes[i].own))

@@ -16,6 +16,7 @@
 struct conversation {
     TAILQ_ENTRY(conversation) entry;
     struct conversations *all;
+    struct key *owner;
     char *label;
     TAILQ_HEAD(, tool_call) calls; /* the first has its turn */
     unsigned call_count;
@@ -41,6 +42,7 @@ static void forget(struct conversations *all, struct conversation *conversation)
 {
     TAILQ_REMOVE(&all->list, conversation, entry);
     all->count--;
+    conversation->owner->used[TALLY_CONVERSATIONS]--;
     free(conversation->label);
     free(conversation);
 }
@@ -57,10 +59,11 @@ void conversations_drop(struct conversations **all)
     *all = NULL;
 }
 
-static struct box *box_labelled(const struct conversations *all, const char *label)
+static struct box *box_labelled(const struct conversations *all, const struct key *key,
+                                const char *label)
 {
     struct box *box = NULL;
-    while ((box = boxes_next(engine_boxes(all->engine), box))) {
+    while ((box = boxes_next(engine_boxes(all->engine), key, box))) {
         struct box_facts facts = box_facts_of(box);
         if (!facts.is_new && span_has_entry(facts.labels, label))
             break;
@@ -73,7 +76,8 @@ static int make_room(struct conversations *all, struct error *err)
     if (all->count < MAX_CONVERSATIONS)
         return 0;
     struct conversation *idle = TAILQ_LAST(&all->list, conversation_list);
-    while (idle && idle->call_count > 0)
+    const struct key *most = keys_with_most(engine_keys(all->engine), TALLY_CONVERSATIONS);
+    while (idle && (idle->call_count > 0 || idle->owner != most))
         idle = TAILQ_PREV(idle, conversation_list, entry);
     if (!idle)
         return error_set(err, EBUSY, "%d sessions are busy; try again shortly", MAX_CONVERSATIONS);
@@ -81,7 +85,7 @@ static int make_room(struct conversations *all, struct error *err)
     return 0;
 }
 
-int conversation_open(struct conversations *all, struct span name, bool may_add,
+int conversation_open(struct conversations *all, struct key *key, struct span name, bool may_add,
                       struct conversation **out, struct error *err)
 {
     AUTO(string_drop) char *label = string_format(LABEL_PREFIX "%.*s", SPAN_FORMAT(name));
@@ -90,13 +94,13 @@ int conversation_open(struct conversations *all, struct span name, bool may_add,
         return error_set(err, EINVAL,
                          "a session's name is 1 to %d letters, digits, \"_\", \"-\" or \".\"",
                          MAX_CONVERSATION_NAME);
-    struct box *box = box_labelled(all, label);
+    struct box *box = box_labelled(all, key, label);
     struct box_visit touch = {0};
     if (box && box_enter(box, &touch, err) == 0)
         box_leave(&touch);
 
     struct conversation *found = TAILQ_FIRST(&all->list);
-    while (found && strcmp(found->label, label) != 0)
+    while (found && (found->owner != key || strcmp(found->label, label) != 0))
         found = TAILQ_NEXT(found, entry);
     if (!found && !box && !may_add)
         return error_set(err, ENOENT, "the session has ended; send initialize for a new one");
@@ -106,9 +110,11 @@ int conversation_open(struct conversations *all, struct span name, bool may_add,
         return error_result(err);
     } else {
         found = NEW(struct conversation);
-        *found = (struct conversation){.all = all, .label = span_copy(span_of(label))};
+        *found =
+            (struct conversation){.all = all, .owner = key, .label = span_copy(span_of(label))};
         TAILQ_INIT(&found->calls);
         all->count++;
+        key->used[TALLY_CONVERSATIONS]++;
     }
     TAILQ_INSERT_HEAD(&all->list, found, entry);
     *out = found;
@@ -125,7 +131,7 @@ struct box *conversation_end(struct conversation *conversation)
 {
     while (!TAILQ_EMPTY(&conversation->calls))
         cancel(TAILQ_FIRST(&conversation->calls));
-    struct box *box = box_labelled(conversation->all, conversation->label);
+    struct box *box = box_labelled(conversation->all, conversation->owner, conversation->label);
     forget(conversation->all, conversation);
     return box;
 }
@@ -186,14 +192,15 @@ static int prepare(struct tool_call *call, struct box *box, struct error *err)
         content_note(&call->content, "the sandbox had expired or been deleted: this is a new one, "
                                      "without its files and variables");
     buffer_add_entry(&call->wishes.labels, conversation->label);
-    call->task = box_create(engine_boxes(conversation->all->engine), &call->wishes, events, err);
+    call->task = box_create(engine_boxes(conversation->all->engine), conversation->owner,
+                            &call->wishes, events, err);
     return call->task ? 0 : error_result(err);
 }
 
 static void advance(struct tool_call *call)
 {
     struct conversation *conversation = call->conversation;
-    struct box *box = box_labelled(conversation->all, conversation->label);
+    struct box *box = box_labelled(conversation->all, conversation->owner, conversation->label);
     struct error err = {ENOENT, "the sandbox was deleted as soon as it was ready"};
     int result = -ENOENT;
     if (call->tool->discards_sandbox || (box && box_enter(box, &call->visit, &err) == 0)) {

@@ -8,7 +8,8 @@
 #include "engine/box.h"
 #include "engine/context.h"
 
-/* Beyond it, the one that has been idle longest is forgotten. Its sandbox is not. */
+/* Beyond it, the key that has most forgets the one that has been idle longest, if not its sandbox.
+ */
 #define MAX_CONVERSATIONS 4096
 #define MAX_CONVERSATION_NAME 64
 #define MAX_WAITING_CALLS 64
@@ -23,10 +24,10 @@ struct conversations *conversations_new(struct event_base *loop, struct engine *
 void conversations_drop(struct conversations **all);
 
 /*
- * Finds one, or with `may_add` adds it. That counts as a use of its sandbox. Fails with EINVAL for
- * a bad name, ENOENT or EBUSY. The result is valid within the loop's turn.
+ * Finds one of the key's, or with `may_add` adds it. That counts as a use of its sandbox. Fails
+ * with EINVAL for a bad name, ENOENT or EBUSY. The result is valid within the loop's turn.
  */
-int conversation_open(struct conversations *all, struct span name, bool may_add,
+int conversation_open(struct conversations *all, struct key *key, struct span name, bool may_add,
                       struct conversation **out, struct error *err);
 /* Cancels its calls and forgets it. Returns its sandbox, or NULL, for the caller to delete. */
 struct box *conversation_end(struct conversation *conversation);

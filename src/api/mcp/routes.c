@@ -175,7 +175,8 @@ static int find_conversation(struct api *api, const struct http_request *request
     if (!name.data && !session.data)
         return error_set(err, EINVAL,
                          SESSION_HEADER " is missing; send initialize first, or use /mcp/NAME");
-    return conversation_open(api->conversations, name.data ? name : session, name.data, out, err);
+    return conversation_open(api->conversations, api_key_of(request), name.data ? name : session,
+                             name.data, out, err);
 }
 
 /* Sets *out unless the message comes before any session. */
@@ -189,7 +190,8 @@ static int join_conversation(struct api *api, struct http_request *request,
     if (is_named || !json_string_is(message->method, "initialize"))
         return find_conversation(api, request, out, err);
     struct id session = id_generate(&engine_directory(api->engine)->node_prefix);
-    if (conversation_open(api->conversations, span_of(session.text), true, out, err) < 0)
+    if (conversation_open(api->conversations, api_key_of(request), span_of(session.text), true, out,
+                          err) < 0)
         return error_result(err);
     http_add_header(request, SESSION_HEADER, session.text);
     return 0;

@@ -119,6 +119,7 @@ static int read_recipe(struct span object, struct agent_request *out, struct err
     if (recipe_read(span_of(shipped ? shipped->text : text), "recipe", &out->recipe, err) < 0 ||
         read_text(object, "source", MAX_WORD, &out->recipe.source, err) < 0)
         return error_result(err);
+    out->is_shipped = shipped && !is_given(object, "source") && !out->source_upload;
     return out->recipe.source && recipe_check_source(out->recipe.source, err) < 0
                ? error_context(err, "source")
                : 0;

@@ -132,7 +132,7 @@ static void submit(struct api *api, struct http_request *request, bool has_task,
         query_read_flag(request, "wait", &waits, &err) == 0 &&
         agent_request_from_json(api, http_body(request), has_task, &wanted, &err) == 0) {
         wanted.is_operators = is_operators;
-        result = agents_submit(api->agents, &wanted, &run, &err);
+        result = agents_submit(api->agents, api_key_of(request), &wanted, &run, &err);
     }
     if (result < 0) {
         native_refuse(request, box_refusal(&err));
@@ -179,7 +179,7 @@ static void list_runs(struct api *api, struct http_request *request)
         return;
     }
     struct buffer body = {0};
-    agents_list(api->agents, &filter, &body);
+    agents_list(api->agents, api_key_of(request), &filter, &body);
     api_reply_json(request, 200, &body);
 }
 
@@ -206,7 +206,8 @@ static struct lookup look_up(struct api *api, struct http_request *request, cons
     if (query_check(request, arguments, &err) == 0 &&
         query_read_flag(request, "wait", &found.waits, &err) == 0 &&
         read_offset(request, &found.offset, &err) == 0 &&
-        agents_find(api->agents, api_path_value(request, "id"), &found.run, &err) == 0)
+        agents_find(api->agents, api_key_of(request), api_path_value(request, "id"), &found.run,
+                    &err) == 0)
         return found;
     native_refuse(request, box_refusal(&err));
     return (struct lookup){0};

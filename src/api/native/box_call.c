@@ -19,6 +19,7 @@ struct refusal box_refusal(const struct error *err)
         {ETIMEDOUT, 504, "no_answer"},        {EHOSTDOWN, 409, "not_running"},
         {EHOSTUNREACH, 503, "unavailable"},   {ENOSPC, 507, "disk_full"},
         {ENONET, 400, "network_not_allowed"}, {EIO, 500, "failed"},
+        {OVER_QUOTA, 429, "quota_exceeded"},  {KEY_FORBIDS, 403, "forbidden"},
     };
     return refusal_by_rules(refusals, COUNT(refusals), err,
                             (struct refusal){409, "failed", err->text});
@@ -63,7 +64,8 @@ void *box_call_open(struct api *api, struct http_request *request, size_t record
     struct box *box = NULL;
     struct box_call *call = NULL;
     struct error err;
-    if (boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, &err) == 0)
+    if (boxes_find(engine_boxes(api->engine), api_key_of(request), api_path_value(request, "id"),
+                   &box, &err) == 0)
         call = box_call_enter(api, request, box, record_size, release, &err);
     if (!call)
         native_refuse(request, box_refusal(&err));

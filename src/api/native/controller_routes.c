@@ -106,11 +106,11 @@ static void read_events(struct api *api, struct http_request *request)
     }
     bool streams = event_stream_is_wanted(request);
     struct reading *reading = NEW(struct reading);
-    *reading = (struct reading){.request = request,
-                                .reader = feed_read(models_feed(api->models), &filter,
-                                                    streams ? on_stream_stirred : on_page_stirred,
-                                                    reading),
-                                .deadline = evtimer_new(api->loop, on_deadline, reading)};
+    *reading = (struct reading){
+        .request = request,
+        .reader = feed_read(models_feed(api->models), api_key_of(request), &filter,
+                            streams ? on_stream_stirred : on_page_stirred, reading),
+        .deadline = evtimer_new(api->loop, on_deadline, reading)};
     http_hold(request, on_finished, reading);
     http_set_errand(request, HTTP_WATCH);
     if (streams) {
@@ -129,7 +129,8 @@ static void answer(struct api *api, struct http_request *request)
     struct error err;
     int delivered = native_read_object(http_body(request), MODEL_ANSWER_FIELDS, &object, &err);
     if (delivered == 0)
-        delivered = models_answer(api->models, api_path_value(request, "id"), object, &err);
+        delivered = models_answer(api->models, api_key_of(request), api_path_value(request, "id"),
+                                  object, &err);
     if (delivered < 0) {
         model_refuse(request, &err);
         return;

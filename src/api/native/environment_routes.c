@@ -85,6 +85,16 @@ static void on_finished(void *context)
     free(exchange);
 }
 
+static int read_change(const struct http_request *request, struct change *change, struct error *err)
+{
+    if (change_read(change->kind == CHANGE_DELETE ? span_of("{}") : http_body(request), change,
+                    err) < 0)
+        return error_result(err);
+    AUTO(string_drop) char *id = change->upload;
+    change->upload = id ? key_file_name(api_key_of(request), span_of(id)) : NULL;
+    return 0;
+}
+
 static void submit(struct api *api, struct http_request *request, struct change blank)
 {
     enum change_kind kind = blank.kind;
@@ -97,9 +107,7 @@ static void submit(struct api *api, struct http_request *request, struct change 
     struct job_events events = {
         .progress = wants_stream ? stir_stream : NULL, .done = on_done, .context = exchange};
     struct error err;
-    if ((kind != CHANGE_PRUNE &&
-         change_read(kind == CHANGE_DELETE ? span_of("{}") : http_body(request), &change, &err) <
-             0) ||
+    if ((kind != CHANGE_PRUNE && read_change(request, &change, &err) < 0) ||
         jobs_submit(engine_jobs(api->engine), &change, events, &exchange->job, &err) < 0) {
         free(exchange);
         native_refuse(request, refusal_for(&err));
@@ -167,8 +175,8 @@ static void begin_upload(struct api *api, struct http_request *request)
 {
     unsigned max_mb = engine_status_of(api->engine).config->install.disk_mb;
     struct upload *upload = NEW(struct upload);
-    *upload = upload_begin(engine_store(api->engine), &engine_directory(api->engine)->node_prefix,
-                           max_mb);
+    *upload = upload_begin(engine_store(api->engine), api_key_of(request),
+                           &engine_directory(api->engine)->node_prefix, max_mb);
     http_hold(request, on_upload_finished, upload);
     http_stream_body(request, on_upload_bytes);
 }
@@ -191,6 +199,7 @@ const struct route environment_routes[] = {
     {.method = "POST",
      .path = "/v1/environments",
      .takes_body = true,
+     .access = ACCESS_ADMIN,
      .handle = create,
      .handle_for_operator = create_for_operator,
      .refuse = native_refuse},
@@ -200,16 +209,19 @@ const struct route environment_routes[] = {
      .refuse = native_refuse},
     {.method = "DELETE",
      .path = "/v1/environments/{name}",
+     .access = ACCESS_ADMIN,
      .handle = delete,
      .refuse = native_refuse},
     {.method = "POST",
      .path = "/v1/environments/{name}/add",
      .takes_body = true,
+     .access = ACCESS_ADMIN,
      .handle = add_to,
      .refuse = native_refuse},
     {.method = "POST",
      .path = "/v1/environments/{name}/remove",
      .takes_body = true,
+     .access = ACCESS_ADMIN,
      .handle = remove_from,
      .refuse = native_refuse},
     {.method = "POST",
@@ -220,6 +232,7 @@ const struct route environment_routes[] = {
     {.method = "POST",
      .path = "/v1/prune",
      .takes_body = true,
+     .access = ACCESS_ADMIN,
      .handle = prune,
      .refuse = native_refuse},
     {0},

@@ -66,7 +66,8 @@ static struct model_service *find(struct api *api, struct http_request *request,
 {
     struct box *box = NULL;
     struct error err;
-    if (boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, &err) == 0) {
+    if (boxes_find(engine_boxes(api->engine), api_key_of(request), api_path_value(request, "id"),
+                   &box, &err) == 0) {
         struct model_service *service = models_service_in(api->models, box);
         if (!service)
             (void)error_set(&err, ENOENT,
@@ -132,7 +133,7 @@ static void watch(struct api *api, struct http_request *request)
 static void list_recordings(struct api *api, struct http_request *request)
 {
     struct buffer body = {0};
-    models_list_recordings(api->models, &body);
+    models_list_recordings(api->models, api_key_of(request), &body);
     api_reply_json(request, 200, &body);
 }
 
@@ -159,7 +160,8 @@ static void download_recording(struct api *api, struct http_request *request)
 {
     struct error err;
     struct stat status = {0};
-    int file = models_open_recording(api->models, api_path_value(request, "id"), &err);
+    int file = models_open_recording(api->models, api_key_of(request),
+                                     api_path_value(request, "id"), &err);
     if (file < 0) {
         model_refuse(request, &err);
         return;
@@ -174,7 +176,8 @@ static void download_recording(struct api *api, struct http_request *request)
 static void delete_recording(struct api *api, struct http_request *request)
 {
     struct error err;
-    if (models_delete_recording(api->models, api_path_value(request, "id"), &err) < 0)
+    if (models_delete_recording(api->models, api_key_of(request), api_path_value(request, "id"),
+                                &err) < 0)
         model_refuse(request, &err);
     else
         box_reply_empty(request);

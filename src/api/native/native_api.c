@@ -89,6 +89,12 @@ static void write_templates(struct buffer *out, const struct catalog *catalog)
 static void get_status(struct api *api, struct http_request *request)
 {
     struct engine_status status = engine_status_of(api->engine);
+    const struct key *key = api_key_of(request);
+    bool sees_all = key_may(key, RIGHT_ADMIN);
+    if (!sees_all) {
+        status.running = (unsigned)key->used[TALLY_RUNS];
+        status.queued = (unsigned)key->used[TALLY_QUEUED_RUNS];
+    }
     struct buffer body = {0};
     buffer_printf(&body, "{\"healthy\":%s,\"running\":%u,\"queued\":%u,\"landlock_abi\":%d",
                   status.healthy ? "true" : "false", status.running, status.queued,
@@ -112,7 +118,10 @@ static void get_status(struct api *api, struct http_request *request)
     buffer_printf(&body,
                   ",\"concurrency\":%u,\"queue_size\":%u,\"pools\":", status.config->concurrency,
                   status.config->queue_size);
-    engine_describe_pools(api->engine, &body);
+    if (sees_all)
+        engine_describe_pools(api->engine, &body);
+    else
+        buffer_add_text(&body, "[]");
     json_write_key(&body, "network");
     policy_write_json(&body, status.config->network);
     limits_write_member(&body, "limits", &status.config->limits);
@@ -124,7 +133,7 @@ static void get_status(struct api *api, struct http_request *request)
 static void get_activity(struct api *api, struct http_request *request)
 {
     struct buffer body = {0};
-    engine_describe_activity(api->engine, &body);
+    engine_describe_activity(api->engine, api_key_of(request), &body);
     api_reply_json(request, 200, &body);
 }
 
@@ -153,7 +162,11 @@ const struct route native_routes[] = {
      .is_polled = true,
      .handle = native_get_metrics,
      .refuse = native_refuse},
-    {.method = "POST", .path = "/v1/doctor", .handle = native_post_doctor, .refuse = native_refuse},
+    {.method = "POST",
+     .path = "/v1/doctor",
+     .access = ACCESS_ADMIN,
+     .handle = native_post_doctor,
+     .refuse = native_refuse},
     {.method = "GET",
      .path = "/openapi.json",
      .access = ACCESS_PUBLIC,

@@ -21,6 +21,7 @@ struct plan_record {
     TAILQ_ENTRY(plan_record) entry;
     struct plan_book *book;
     struct id id;
+    struct key *owner;
     struct plan *plan;
     LIST_HEAD(, plan_reader) readers;
     bool is_forgotten;
@@ -55,6 +56,7 @@ static void free_record(struct plan_record *record)
     TAILQ_REMOVE(&book->records, record, entry);
     book->size -= record->charged;
     book->ended -= !record->plan;
+    record->owner->used[record->plan ? TALLY_PLANS : TALLY_ENDED_PLANS]--;
     plan_drop(&record->plan);
     buffer_drop(&record->prompt);
     buffer_drop(&record->error);
@@ -74,14 +76,27 @@ static bool is_unused(const struct plan_record *record)
     return !record->plan && LIST_EMPTY(&record->readers);
 }
 
+/* The oldest of the key that has most or, failing that, of any. NULL if all are in use. */
+static struct plan_record *find_spare(const struct plan_book *book)
+{
+    const struct key *most =
+        keys_with_most(engine_keys(book->setup.means.engine), TALLY_ENDED_PLANS);
+    struct plan_record *oldest = NULL;
+    for (struct plan_record *record = TAILQ_LAST(&book->records, plan_records); record;
+         record = TAILQ_PREV(record, plan_records, entry)) {
+        if (!is_unused(record))
+            continue;
+        if (record->owner == most)
+            return record;
+        oldest = oldest ?: record;
+    }
+    return oldest;
+}
+
 static void make_room(struct plan_book *book)
 {
-    struct plan_record *record = TAILQ_LAST(&book->records, plan_records);
-    for (struct plan_record *newer; record && is_overfull(book); record = newer) {
-        newer = TAILQ_PREV(record, plan_records, entry);
-        if (is_unused(record))
-            free_record(record);
-    }
+    for (struct plan_record *spare; is_overfull(book) && (spare = find_spare(book));)
+        free_record(spare);
 }
 
 static void charge(struct plan_record *record)
@@ -190,6 +205,8 @@ static void on_ended(void *context, const struct plan_outcome *outcome)
     plan_drop(&record->plan);
     record->book->running--;
     record->book->ended++;
+    record->owner->used[TALLY_PLANS]--;
+    record->owner->used[TALLY_ENDED_PLANS]++;
 
     /* A reply may turn the HTTP server, and so close any reader. This one keeps the record. */
     AUTO(plan_reader_close) struct plan_reader keeper = {0};
@@ -202,12 +219,16 @@ static void on_ended(void *context, const struct plan_outcome *outcome)
     }
 }
 
-int plan_book_start(struct plan_book *book, struct span body, bool can_answer,
+int plan_book_start(struct plan_book *book, struct key *owner, struct span body, bool can_answer,
                     struct plan_record **out, struct error *err)
 {
     AUTO(plan_request_drop) struct plan_request request = {0};
-    if (plan_request_from_json(body, &book->setup, &request, err) < 0)
+    if (plan_request_from_json(body, &book->setup, &request, err) < 0 ||
+        upstream_check_right(owner, request.model.url, err) < 0 ||
+        upstream_check_right(owner, request.planning_model.url, err) < 0 ||
+        key_check_quota(owner, TALLY_PLANS, 1, err) < 0)
         return error_result(err);
+    request.owner = owner;
     if (!can_answer && plan_request_has(&request, FEATURE_INVOKE))
         return error_set(err, EINVAL,
                          "features: an invoke function is called through the reply's events; send "
@@ -222,6 +243,7 @@ int plan_book_start(struct plan_book *book, struct span body, bool can_answer,
     *record = (struct plan_record){
         .book = book,
         .id = id_generate(&engine_directory(book->setup.means.engine)->node_prefix),
+        .owner = owner,
         .created_us = wall_clock_us(),
         .started_ms = clock_ms(),
         .status = "running"};
@@ -236,6 +258,7 @@ int plan_book_start(struct plan_book *book, struct span body, bool can_answer,
     record->plan = plan_start(book->setup.means, &request, events);
     TAILQ_INSERT_HEAD(&book->records, record, entry);
     book->running++;
+    owner->used[TALLY_PLANS]++;
     struct extent data;
     buffer_printf(begin_event(record, "started", &data), "{\"id\":\"%s\"}", record->id.text);
     end_event(record, &data);
@@ -264,10 +287,12 @@ void plan_book_drop(struct plan_book **book)
     *book = NULL;
 }
 
-struct plan_record *plan_book_find(const struct plan_book *book, struct span id)
+struct plan_record *plan_book_find(const struct plan_book *book, const struct key *key,
+                                   struct span id)
 {
     struct plan_record *record = TAILQ_FIRST(&book->records);
-    while (record && (record->is_forgotten || !span_is(id, record->id.text)))
+    while (record &&
+           (record->is_forgotten || record->owner != key || !span_is(id, record->id.text)))
         record = TAILQ_NEXT(record, entry);
     return record;
 }
@@ -282,12 +307,12 @@ static void write_summary(struct buffer *out, const struct plan_record *record, 
                   record->plan ? clock_ms() - record->started_ms : record->wall_ms);
 }
 
-void plan_book_to_json(struct buffer *out, const struct plan_book *book)
+void plan_book_to_json(struct buffer *out, const struct plan_book *book, const struct key *key)
 {
     buffer_add_text(out, "{\"plans\":[");
     for (const struct plan_record *record = TAILQ_FIRST(&book->records); record;
          record = TAILQ_NEXT(record, entry)) {
-        if (record->is_forgotten)
+        if (record->is_forgotten || record->owner != key)
             continue;
         struct span prompt = buffer_span(&record->prompt);
         if (prompt.size > SUMMARY_PROMPT_SIZE)

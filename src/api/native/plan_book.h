@@ -22,14 +22,15 @@ struct plan_book *plan_book_new(struct plan_setup setup);
 void plan_book_drop(struct plan_book **book);
 
 /*
- * Starts a plan. Fails as plan_request_from_json does, or with EBUSY. Only a caller that reads the
- * events can answer an invoke function.
+ * Starts a plan. Fails as plan_request_from_json does, OVER_QUOTA, KEY_FORBIDS or EBUSY. Only a
+ * caller that reads the events can answer an invoke function.
  */
-int plan_book_start(struct plan_book *book, struct span body, bool can_answer,
+int plan_book_start(struct plan_book *book, struct key *owner, struct span body, bool can_answer,
                     struct plan_record **out, struct error *err);
 /* NULL if there is none. A record lasts for this turn of the loop, or while it has a reader. */
-struct plan_record *plan_book_find(const struct plan_book *book, struct span id);
-void plan_book_to_json(struct buffer *out, const struct plan_book *book);
+struct plan_record *plan_book_find(const struct plan_book *book, const struct key *key,
+                                   struct span id);
+void plan_book_to_json(struct buffer *out, const struct plan_book *book, const struct key *key);
 
 /* NULL once it has ended. */
 struct plan *plan_record_plan(const struct plan_record *record);

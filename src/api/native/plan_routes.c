@@ -95,7 +95,8 @@ static void post_plan(struct api *api, struct http_request *request)
     bool as_stream = event_stream_is_wanted(request);
     struct plan_record *record = NULL;
     struct error err;
-    if (plan_book_start(api->plans, http_body(request), as_stream, &record, &err) < 0)
+    if (plan_book_start(api->plans, api_key_of(request), http_body(request), as_stream, &record,
+                        &err) < 0)
         refuse(request, &err);
     else
         watch_plan(api, request, record, as_stream)->owns_plan = true;
@@ -104,14 +105,15 @@ static void post_plan(struct api *api, struct http_request *request)
 static void list_plans(struct api *api, struct http_request *request)
 {
     struct buffer body = {0};
-    plan_book_to_json(&body, api->plans);
+    plan_book_to_json(&body, api->plans, api_key_of(request));
     api_reply_json(request, 200, &body);
 }
 
 /* NULL if it has refused the request instead. */
 static struct plan_record *find_record(struct api *api, struct http_request *request)
 {
-    struct plan_record *record = plan_book_find(api->plans, api_path_value(request, "id"));
+    struct plan_record *record =
+        plan_book_find(api->plans, api_key_of(request), api_path_value(request, "id"));
     if (!record)
         native_refuse(request, (struct refusal){404, "not_found",
                                                 "there is no such plan; GET /v1/plans lists those "

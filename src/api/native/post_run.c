@@ -90,6 +90,8 @@ static struct refusal refusal_for(const struct error *err)
 {
     if (err->code == EBUSY)
         return (struct refusal){503, "busy", err->text};
+    if (err->code == OVER_QUOTA)
+        return (struct refusal){429, "quota_exceeded", err->text};
     const char *code = err->code == EBADMSG  ? "invalid_json"
                        : err->code == ERANGE ? "limit_too_high"
                        : err->code == ENONET ? "network_not_allowed"
@@ -110,7 +112,8 @@ void native_post_run(struct api *api, struct http_request *request)
     struct error err;
     if (run_request_from_json(http_body(request), engine_status_of(api->engine).config, &wanted,
                               &err) < 0 ||
-        engine_submit(api->engine, &wanted, events, &exchange->run, &err) < 0) {
+        engine_submit(api->engine, api_key_of(request), &wanted, events, &exchange->run, &err) <
+            0) {
         free(exchange);
         native_refuse(request, refusal_for(&err));
         return;

@@ -51,7 +51,8 @@ static void await(struct http_request *request, struct box_task *task, const str
 static struct box *find(struct api *api, struct http_request *request, struct error *err)
 {
     struct box *box = NULL;
-    return boxes_find(engine_boxes(api->engine), api_path_value(request, "id"), &box, err) < 0
+    return boxes_find(engine_boxes(api->engine), api_key_of(request), api_path_value(request, "id"),
+                      &box, err) < 0
                ? NULL
                : box;
 }
@@ -63,7 +64,9 @@ static void create(struct api *api, struct http_request *request)
     struct error err;
     bool valid = box_request_from_json(http_body(request), engine_status_of(api->engine).config,
                                        &wanted, &err) == 0;
-    await(request, valid ? box_create(engine_boxes(api->engine), &wanted, events, &err) : NULL,
+    await(request,
+          valid ? box_create(engine_boxes(api->engine), api_key_of(request), &wanted, events, &err)
+                : NULL,
           &err);
 }
 
@@ -154,14 +157,15 @@ static void delete_snapshot(struct api *api, struct http_request *request)
     struct box_task_events events = hold(request, 200);
     struct error err;
     await(request,
-          snapshot_delete(engine_boxes(api->engine), api_path_value(request, "id"), events, &err),
+          snapshot_delete(engine_boxes(api->engine), api_key_of(request),
+                          api_path_value(request, "id"), events, &err),
           &err);
 }
 
 static void list_snapshots(struct api *api, struct http_request *request)
 {
     struct buffer body = {0};
-    snapshots_list(engine_boxes(api->engine), &body);
+    snapshots_list(engine_boxes(api->engine), api_key_of(request), &body);
     api_reply_json(request, 200, &body);
 }
 
@@ -192,7 +196,7 @@ static void list(struct api *api, struct http_request *request)
         return;
     }
     struct buffer body = {0};
-    boxes_list(engine_boxes(api->engine), &filter, &body);
+    boxes_list(engine_boxes(api->engine), api_key_of(request), &filter, &body);
     api_reply_json(request, 200, &body);
 }
 

@@ -1,5 +1,6 @@
 #include "api/ports/admission.h"
 
+#include "api/callers.h"
 #include "api/native/native_api.h"
 #include "base/memory.h"
 
@@ -39,7 +40,8 @@ static bool trade_link_for_cookie(const struct port_site *site, const struct htt
     return false;
 }
 
-static bool find_port(const struct api *api, const struct port_site *site,
+/* Without a key, the caller has yet to show one of the sandbox's own secrets. */
+static bool find_port(const struct api *api, const struct key *key, const struct port_site *site,
                       const struct http_head *head, struct port_admission *admission)
 {
     AUTO(buffer_drop) struct buffer id = {0};
@@ -53,7 +55,9 @@ static bool find_port(const struct api *api, const struct port_site *site,
                       SPAN_FORMAT(host), SPAN_FORMAT(site->domain));
         return refuse(admission, 403, "host_not_allowed", message.data);
     }
-    admission->listing = directory_find(engine_directory(api->engine), buffer_span(&id));
+    const struct directory *directory = engine_directory(api->engine);
+    admission->listing = key ? directory_find(directory, key, buffer_span(&id))
+                             : directory_find_of_any_key(directory, buffer_span(&id));
     if (!admission->listing) {
         buffer_printf(&message, "there is no sandbox \"%s\"; it may have ended", id.data);
         return refuse(admission, 404, "sandbox_not_found", message.data);
@@ -83,16 +87,20 @@ bool port_admit(const struct api *api, const struct port_site *site, const struc
         return refuse(out, 400, "bad_request", "send one Host, and at most one Authorization");
     if (http_framing_of(head, &out->body, &err) < 0)
         return refuse(out, 400, "bad_framing", err.text);
-    if (!find_port(api, site, head, out))
+    const struct key *key = api->config.key ? api_find_key(api, port_bearer_of(head)) : NULL;
+    if (!find_port(api, key, site, head, out))
         return false;
 
     out->secrets =
         (struct port_secrets){api->config.key, listing_token(out->listing, out->port),
-                              api->config.speaks[DIALECT_E2B] ? out->listing->token_for_all : NULL};
+                              api->config.speaks[DIALECT_E2B] ? out->listing->token_for_all : NULL,
+                              engine_keys(api->engine)};
     enum port_credential credential = port_credential_of(head, out->secrets);
+    if (key && credential < CREDENTIAL_BEARER)
+        credential = CREDENTIAL_BEARER;
     if (credential == CREDENTIAL_NONE && api->config.key)
         return refuse(out, 401, "unauthorized",
-                      "send \"Authorization: Bearer KEY\" with the server's API key, or open the "
+                      "send \"Authorization: Bearer KEY\" with the sandbox's API key, or open the "
                       "browser_url from GET /v1/sandboxes/{id}/ports/{port}");
     /* Any page can make a browser send its cookie, but must know a secret to send the others. */
     if (credential <= CREDENTIAL_COOKIE && !check_origin(api, head, out))

@@ -38,6 +38,11 @@ static struct span bearer_of(struct span value)
                : (struct span){0};
 }
 
+struct span port_bearer_of(const struct http_head *request)
+{
+    return bearer_of(http_head_get(request, "Authorization"));
+}
+
 enum port_credential port_credential_of(const struct http_head *request,
                                         struct port_secrets secrets)
 {
@@ -45,7 +50,7 @@ enum port_credential port_credential_of(const struct http_head *request,
     struct span query = request->target;
     if (span_split(&query, '?', &path) && list_has_token(query, '&', secrets.token))
         return CREDENTIAL_LINK;
-    struct span bearer = bearer_of(http_head_get(request, "Authorization"));
+    struct span bearer = port_bearer_of(request);
     if (api_secret_matches(bearer, secrets.key) || api_secret_matches(bearer, secrets.token) ||
         api_secret_matches(http_head_get(request, PORT_TRAFFIC_HEADER), secrets.token_for_all))
         return CREDENTIAL_BEARER;
@@ -99,8 +104,9 @@ static bool is_for_one_hop(const struct http_head *head, struct span name)
 /* The key is never searched for: how long that took would tell a token's holder about it. */
 static bool reveals(struct span value, struct port_secrets secrets)
 {
-    return api_secret_matches(value, secrets.key) ||
-           api_secret_matches(bearer_of(value), secrets.key) ||
+    struct span bare = bearer_of(value).data ? bearer_of(value) : value;
+    return api_secret_matches(value, secrets.key) || api_secret_matches(bare, secrets.key) ||
+           (secrets.other_keys && keys_find_by_secret(secrets.other_keys, bare)) ||
            api_secret_matches(value, secrets.token_for_all) ||
            (secrets.token && span_contains(value, secrets.token));
 }

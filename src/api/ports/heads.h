@@ -9,11 +9,14 @@
 /* E2B's clients send a sandbox's token for all its ports in this. */
 #define PORT_TRAFFIC_HEADER "E2B-Traffic-Access-Token"
 
-/* Each may be NULL. */
+struct keys;
+
+/* None is passed on to the guest. Each may be NULL. */
 struct port_secrets {
-    const char *key;
+    const char *key; /* the default one's */
     const char *token;
     const char *token_for_all; /* of the sandbox's ports */
+    const struct keys *other_keys;
 };
 
 enum port_credential {
@@ -23,7 +26,9 @@ enum port_credential {
     CREDENTIAL_LINK,
 };
 
-/* The last in that list of the valid ones that the request carries. */
+/* Empty unless its Authorization has the scheme Bearer. */
+struct span port_bearer_of(const struct http_head *request);
+/* The last in that list of the valid ones that the request carries. other_keys do not count. */
 enum port_credential port_credential_of(const struct http_head *request,
                                         struct port_secrets secrets);
 

@@ -112,7 +112,8 @@ void ports_get_link(struct api *api, struct http_request *request)
     struct span id = api_path_value(request, "id");
     struct span number = api_path_value(request, "port");
     uint16_t port = port_number_of(number);
-    struct listing *listing = directory_find(engine_directory(api->engine), id);
+    struct listing *listing =
+        directory_find(engine_directory(api->engine), api_key_of(request), id);
     AUTO(string_drop) char *message = NULL;
     if (!api->ports) {
         native_refuse(request, (struct refusal){403, "ports_off",

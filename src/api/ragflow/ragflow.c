@@ -1,4 +1,5 @@
 /* POST /run: who may call it, and its request. */
+#include "api/callers.h"
 #include "api/run_call.h"
 #include "base/base64.h"
 #include "base/clock.h"
@@ -20,6 +21,11 @@ static const struct artifact_rules artifact_rules = {
 void ragflow_refuse(struct http_request *request, struct refusal refusal)
 {
     struct buffer body = {0};
+    if (refusal.status == 429) {
+        ragflow_write_runner_error(&body, -429, refusal.message, refusal.message);
+        api_reply_json(request, 429, &body);
+        return;
+    }
     buffer_add_text(&body, "{");
     json_write_text_member(&body, "detail",
                            span_is(span_of(refusal.code), "not_found") ? "Not Found"
@@ -35,22 +41,22 @@ static bool is_within_rate(struct rate_limiter *limiter, struct rate rate,
     static const char message[] = "Too many requests, please try again later";
     if (rate_limiter_allows(limiter, rate, http_peer(request), clock_ms()))
         return true;
-    struct buffer body = {0};
-    ragflow_write_runner_error(&body, -429, message, message);
-    api_reply_json(request, 429, &body);
+    ragflow_refuse(request, (struct refusal){.status = 429, .message = message});
     return false;
 }
 
-static bool is_authenticated(const struct api *api, struct http_request *request)
+static bool is_authenticated(struct api *api, struct http_request *request)
 {
     const struct ragflow_config *config = &api->config.ragflow;
     struct span offered = api_bearer(request);
     if (!offered.data)
         offered = span_trim(http_header(request, "X-Sandbox-Token"));
-    if (api_secret_matches(offered, config->token) ||
-        api_secret_matches(offered, api->config.key) ||
-        (!config->token && (config->allow_unauthenticated || !api->config.key)))
+    if (api_accept_key_or_token(api, request, offered, config->token))
         return true;
+    if (!config->token && config->allow_unauthenticated) {
+        api_accept_on_behalf(api, request, engine_default_key(api->engine));
+        return true;
+    }
     if (config->token)
         ragflow_refuse(
             request, (struct refusal){.status = 401,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/callers.h"
 #include "base/memory.h"
 
 static void reply(struct http_request *request, unsigned status, const char *message,
@@ -31,10 +32,10 @@ void rock_refuse(struct http_request *request, struct refusal refusal)
 bool rock_admit(struct api *api, struct http_request *request)
 {
     struct span deprecated = span_trim(http_header(request, "XRL-Authorization"));
-    if (api_accepts_key(api, api_bearer(request)) ||
-        api_accepts_key(api, span_trim(http_header(request, "X-API-Key"))) ||
+    if (api_accept_key(api, request, api_bearer(request)) ||
+        api_accept_key(api, request, span_trim(http_header(request, "X-API-Key"))) ||
         (span_starts_with(deprecated, "Bearer ") &&
-         api_accepts_key(api, span_from(deprecated, strlen("Bearer ")))))
+         api_accept_key(api, request, span_from(deprecated, strlen("Bearer ")))))
         return true;
     rock_refuse(request, (struct refusal){401, "unauthorized",
                                           "the API key is missing or wrong; give SandboxConfig "
@@ -89,12 +90,13 @@ const char *rock_label(const struct box *box, const char *name)
     return NULL;
 }
 
-int rock_find(struct api *api, const char *id, struct box **out, struct error *err)
+int rock_find(const struct rock_call *call, const char *id, struct box **out, struct error *err)
 {
-    struct boxes *boxes = engine_boxes(api->engine);
-    if (boxes_find(boxes, span_of(id), out, err) == 0)
+    struct boxes *boxes = engine_boxes(call->api->engine);
+    const struct key *key = api_key_of(call->request);
+    if (boxes_find(boxes, key, span_of(id), out, err) == 0)
         return 0;
-    for (*out = NULL; *id && (*out = boxes_next(boxes, *out));)
+    for (*out = NULL; *id && (*out = boxes_next(boxes, key, *out));)
         if (span_is(span_of(rock_label(*out, "rock.id")), id))
             return 0;
     return error_set(err, ENOENT, "Sandbox %.128s not found", id);
@@ -106,7 +108,7 @@ struct box *rock_enter(struct rock_call *call)
     struct error err;
     if (!rock_check_fields(call))
         return NULL;
-    if (rock_find(call->api, call->id, &box, &err) == 0 && box_enter(box, &call->visit, &err) == 0)
+    if (rock_find(call, call->id, &box, &err) == 0 && box_enter(box, &call->visit, &err) == 0)
         return box;
     rock_fail_for(call, &err);
     return NULL;
@@ -156,14 +158,15 @@ void rock_fail(struct rock_call *call, enum rock_code code, const char *format, 
 
 void rock_fail_for(struct rock_call *call, const struct error *err)
 {
-    bool is_clients =
-        err->code == EINVAL || err->code == ENOENT || err->code == E2BIG || err->code == EHOSTDOWN;
+    bool is_clients = err->code == EINVAL || err->code == ENOENT || err->code == E2BIG ||
+                      err->code == EHOSTDOWN || err->code == OVER_QUOTA;
     rock_fail(call, is_clients ? ROCK_BAD_REQUEST : ROCK_SERVER_ERROR, "%s", err->text);
 }
 
 static uint64_t *slot_of(const struct rock_call *call, const char *fact, uint64_t *hash)
 {
-    AUTO(string_drop) char *text = string_format("%s %s", fact, call->id);
+    AUTO(string_drop)
+    char *text = string_format("%s %s %s", api_key_of(call->request)->name, fact, call->id);
     struct rock_state *state = &call->api->rock;
     *hash = span_hash(span_of(text));
     return &state->recent[*hash % COUNT(state->recent)];

@@ -43,7 +43,7 @@ bool rock_check_fields(struct rock_call *call);
 struct box *rock_enter(struct rock_call *call);
 
 /* By the id that its creator chose, or else the engine's. Fails with ENOENT. */
-int rock_find(struct api *api, const char *id, struct box **out, struct error *err);
+int rock_find(const struct rock_call *call, const char *id, struct box **out, struct error *err);
 /* A sandbox's label, or NULL. */
 const char *rock_label(const struct box *box, const char *name);
 

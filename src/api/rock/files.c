@@ -155,7 +155,7 @@ static int begin_part(struct file_call *self, struct error *err)
     if (self->task || self->id.size == 0 || self->path.size == 0)
         return error_set(err, EINVAL, "send sandbox_id and target_path, and then one file");
     self->file_name = span_copy(span_of(self->form.filename));
-    if (rock_find(self->call.api, self->id.data, &box, err) < 0 ||
+    if (rock_find(&self->call, self->id.data, &box, err) < 0 ||
         box_enter(box, &self->call.visit, err) < 0)
         return error_result(err);
     return start_task(self, FILE_WRITE, self->path.data,

@@ -84,7 +84,7 @@ static int create(struct life_call *self, struct box_request *wanted, struct err
 {
     struct rock_call *call = &self->call;
     struct box *existing = NULL;
-    if (call->id && rock_find(call->api, call->id, &existing, err) == 0)
+    if (call->id && rock_find(call, call->id, &existing, err) == 0)
         return error_set(err, EINVAL, "Sandbox %.128s already exists", call->id);
     if (choose_environment(call->api, fields_string(&call->fields, "image", REQUIRED),
                            &wanted->run.environment, err) < 0)
@@ -96,7 +96,8 @@ static int create(struct life_call *self, struct box_request *wanted, struct err
         if (tag.size > 0)
             buffer_printf(&wanted->labels, "%s=%s%c", tags[i].label, tag.data, 0);
     }
-    self->task = box_create(engine_boxes(call->api->engine), wanted, events_for(self), err);
+    self->task = box_create(engine_boxes(call->api->engine), api_key_of(call->request), wanted,
+                            events_for(self), err);
     return self->task ? 0 : error_result(err);
 }
 
@@ -130,7 +131,7 @@ static void stop(struct api *api, struct http_request *request)
     self->outcome = "stopped";
     if (!rock_check_fields(&self->call))
         return;
-    if (rock_find(api, self->call.id, &box, &(struct error){0}) < 0)
+    if (rock_find(&self->call, self->call.id, &box, &(struct error){0}) < 0)
         report(&self->call, self->outcome);
     else if (rock_label(box, "rock.image") && box_lifetime(box).on_expiry == EXPIRY_DELETE)
         change(self, box, BOX_DELETE);
@@ -146,7 +147,7 @@ static void change_stopped(struct api *api, struct http_request *request, enum b
     self->outcome = action == BOX_DELETE ? "deleted" : NULL;
     if (!rock_check_fields(&self->call))
         return;
-    bool exists = rock_find(api, self->call.id, &box, &err) == 0;
+    bool exists = rock_find(&self->call, self->call.id, &box, &err) == 0;
     if (!exists && action == BOX_DELETE)
         report(&self->call, self->outcome);
     else if (!exists)
@@ -213,7 +214,7 @@ static void inspect(struct api *api, struct http_request *request, bool in_any_s
     struct box *box = NULL;
     struct error err;
     call->id = http_query(request, "sandbox_id").data ?: "";
-    bool exists = rock_find(api, call->id, &box, &err) == 0;
+    bool exists = rock_find(call, call->id, &box, &err) == 0;
     if (exists && (in_any_state || box_facts_of(box).wanted == BOX_RUNNING))
         show(call, box);
     else if (!exists && in_any_state && rock_recalls(call, "deleted"))

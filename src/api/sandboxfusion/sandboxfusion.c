@@ -1,4 +1,5 @@
 /* POST /run_code: who may call it, and its reply. */
+#include "api/callers.h"
 #include "api/run_call.h"
 #include "base/base64.h"
 
@@ -11,7 +12,8 @@ static void refuse(struct http_request *request, struct refusal refusal)
     buffer_add_text(&body, "}");
     if (refusal.status == 503)
         http_ask_to_retry(request, 1);
-    api_reply_json(request, refusal.status == 503 ? 504 : refusal.status, &body);
+    api_reply_json(request, refusal.status == 503 || refusal.status == 429 ? 504 : refusal.status,
+                   &body);
 }
 
 /* What a client makes of http://USER:PASSWORD@HOST. */
@@ -33,7 +35,7 @@ static bool admit(struct api *api, struct http_request *request)
     struct span offers[] = {api_bearer(request), basic_password(request, &decoded),
                             http_query(request, "key")};
     for (size_t i = 0; i < COUNT(offers); i++)
-        if (api_accepts_key_or_token(api, offers[i], api->config.sandboxfusion.token))
+        if (api_accept_key_or_token(api, request, offers[i], api->config.sandboxfusion.token))
             return true;
     refuse(request,
            (struct refusal){.status = 401,

@@ -59,8 +59,8 @@ static int create_sandbox(struct trial *trial, const struct engine_config *confi
                                   .lifetime.ttl_s = 10 * TRIAL_TIMEOUT_S};
     request.run.limits.value[LIMIT_DISK_MB] = TRIAL_DISK_MB;
     if (local_open(&trial->local, config, &trial->failure) < 0 ||
-        !box_create(engine_boxes(trial->local.engine), &request,
-                    (struct box_task_events){.done = on_created, .context = trial},
+        !box_create(engine_boxes(trial->local.engine), engine_default_key(trial->local.engine),
+                    &request, (struct box_task_events){.done = on_created, .context = trial},
                     &trial->failure))
         return error_result(&trial->failure);
     trial->failure.code = 0;
@@ -95,7 +95,8 @@ static int run_script(struct trial *trial, const char *script)
     struct box *box = NULL;
     AUTO(box_leave) struct box_visit visit = {0};
     struct error *err = &trial->failure;
-    if (boxes_find(engine_boxes(trial->local.engine), buffer_span(&trial->id), &box, err) < 0 ||
+    if (boxes_find(engine_boxes(trial->local.engine), engine_default_key(trial->local.engine),
+                   buffer_span(&trial->id), &box, err) < 0 ||
         box_enter(box, &visit, err) < 0 ||
         command_start(box_commands(box), &request, events, &attachment, err) < 0)
         return error_result(err);

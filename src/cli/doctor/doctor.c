@@ -41,8 +41,9 @@ void try_script(struct doctor *doctor, const char *script, struct trial_terms te
     bool finished = false;
     struct run_events events = {.done = on_done, .context = &finished};
     buffer_add_text(&request.code, script);
-    if ((terms.as_root ? engine_submit_as_root : engine_submit)(engine, &request, events, &run,
-                                                                &err) < 0) {
+    if ((terms.as_root ? engine_submit_as_root(engine, &request, events, &run, &err)
+                       : engine_submit(engine, engine_default_key(engine), &request, events, &run,
+                                       &err)) < 0) {
         buffer_add_text(outcome, err.text);
         return;
     }

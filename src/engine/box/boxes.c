@@ -22,7 +22,7 @@ uint64_t boxes_stamp(struct boxes *boxes)
     return boxes->last_created_us = now > boxes->last_created_us ? now : boxes->last_created_us + 1;
 }
 
-static void issue_missing_tokens(struct box_terms *terms)
+void box_issue_missing_tokens(struct box_terms *terms)
 {
     for (enum box_token kind = 0; kind < BOX_TOKEN_COUNT; kind++) {
         if (terms->tokens[kind][0])
@@ -35,7 +35,8 @@ static void issue_missing_tokens(struct box_terms *terms)
 
 struct box *box_new(struct boxes *boxes, struct box_terms terms)
 {
-    issue_missing_tokens(&terms);
+    box_issue_missing_tokens(&terms);
+    box_tally(&terms, 1);
     struct box *box = NEW(struct box);
     box->boxes = boxes;
     box->terms = terms;
@@ -74,6 +75,7 @@ static void free_box(struct box *box, const char *why)
     box_set_phase(box, PHASE_DOWN);
     boxes->restoring -= box->restoring;
     boxes->count--;
+    box_tally(&box->terms, -1);
     TAILQ_REMOVE(&boxes->all, box, entry);
     event_free(box->turn);
     event_free(box->watch);
@@ -101,13 +103,14 @@ void box_request_drop(struct box_request *request)
     string_drop(&request->layer);
 }
 
-static int lay_foundation(const struct boxes *boxes, const struct box_request *request,
-                          struct foundation *out, struct error *err)
+static int lay_foundation(const struct boxes *boxes, const struct key *owner,
+                          const struct box_request *request, struct foundation *out,
+                          struct error *err)
 {
     const char *environment = request->run.environment;
     if (!request->snapshot)
         return foundation_pin(boxes, environment ?: DEFAULT_ENVIRONMENT, out, err);
-    const struct snapshot *snapshot = snapshots_find(boxes, span_of(request->snapshot), err);
+    const struct snapshot *snapshot = snapshots_find(boxes, owner, span_of(request->snapshot), err);
     if (!snapshot)
         return error_context(err, "snapshot");
     if (environment && strcmp(environment, snapshot->foundation.environment) != 0)
@@ -117,10 +120,11 @@ static int lay_foundation(const struct boxes *boxes, const struct box_request *r
     return 0;
 }
 
-static int lay_portable(const struct boxes *boxes, const char *name, struct foundation *foundation,
-                        struct error *err)
+static int lay_portable(const struct boxes *boxes, const struct box_request *request,
+                        struct foundation *foundation, struct error *err)
 {
-    const struct snapshot *snapshot = snapshots_find(boxes, span_of(name), err);
+    const struct snapshot *snapshot =
+        snapshots_find(boxes, request->layer_owner, span_of(request->layer), err);
     if (!snapshot) {
         foundation_drop(foundation);
         return error_result(err);
@@ -134,13 +138,16 @@ static int lay_portable(const struct boxes *boxes, const char *name, struct foun
     return 0;
 }
 
-struct box_task *box_create(struct boxes *boxes, struct box_request *request,
+struct box_task *box_create(struct boxes *boxes, struct key *owner, struct box_request *request,
                             struct box_task_events events, struct error *err)
 {
     struct box_terms terms = {.id = id_generate(&boxes->queue->directory->node_prefix),
+                              .owner = owner,
                               .created_us = boxes_stamp(boxes),
                               .lifetime = request->lifetime,
                               .limits = request->run.limits};
+    if (box_request_check_rights(request, owner, err) < 0 || box_check_quotas(&terms, err) < 0)
+        return NULL;
     unsigned most = boxes->queue->config->sandboxes.max_count;
     if (boxes->count >= most) {
         (void)error_set(
@@ -152,8 +159,8 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
     const struct offer *offer = isolations_choose(&boxes->environments->terms.isolations,
                                                   request->run.isolation, ABILITY_LASTING, err);
     if (!offer || store_check_space(&boxes->environments->sources.store, err) < 0 ||
-        lay_foundation(boxes, request, &terms.foundation, err) < 0 ||
-        (request->layer && lay_portable(boxes, request->layer, &terms.foundation, err) < 0))
+        lay_foundation(boxes, owner, request, &terms.foundation, err) < 0 ||
+        (request->layer && lay_portable(boxes, request, &terms.foundation, err) < 0))
         return NULL;
     terms.isolation = offer->kind;
     terms.variables = buffer_take(&request->run.variables);
@@ -172,13 +179,15 @@ struct box_task *box_create(struct boxes *boxes, struct box_request *request,
     launch_write_files(&box->first_files, &request->run);
     struct box_task *task = task_new(boxes, box, BOX_RUNNING, events);
     task->created = terms.id;
+    task->creator = owner;
     return task;
 }
 
-int boxes_find(struct boxes *boxes, struct span id, struct box **out, struct error *err)
+int boxes_find(struct boxes *boxes, const struct key *key, struct span id, struct box **out,
+               struct error *err)
 {
     /* The newest are the likeliest. */
-    for (*out = TAILQ_LAST(&boxes->all, box_list); *out; *out = TAILQ_PREV(*out, box_list, entry))
+    for (*out = NULL; (*out = boxes_next(boxes, key, *out));)
         if (span_equals(id, (struct span){(*out)->terms.id.text, ID_SIZE}))
             return 0;
     return error_set(err, ENOENT,
@@ -195,9 +204,17 @@ enum box_state box_state_of(const struct box *box)
     return box->phase == PHASE_UP && !box->must_end ? wanted : BOX_STARTING;
 }
 
-struct box *boxes_next(const struct boxes *boxes, const struct box *box)
+struct box *boxes_next_of_any_key(const struct boxes *boxes, const struct box *box)
 {
     return box ? TAILQ_PREV(box, box_list, entry) : TAILQ_LAST(&boxes->all, box_list);
+}
+
+struct box *boxes_next(const struct boxes *boxes, const struct key *key, const struct box *box)
+{
+    struct box *next = boxes_next_of_any_key(boxes, box);
+    while (next && next->terms.owner != key)
+        next = boxes_next_of_any_key(boxes, next);
+    return next;
 }
 
 struct box_facts box_facts_of(const struct box *box)
@@ -231,13 +248,14 @@ static bool passes(const struct box *box, const struct box_filter *filter)
            (!filter->after || box->terms.created_us < filter->after);
 }
 
-void boxes_list(const struct boxes *boxes, const struct box_filter *filter, struct buffer *out)
+void boxes_list(const struct boxes *boxes, const struct key *key, const struct box_filter *filter,
+                struct buffer *out)
 {
     unsigned count = 0;
     uint64_t last = 0;
-    const struct box *box = TAILQ_LAST(&boxes->all, box_list);
+    const struct box *box = NULL;
     buffer_add_text(out, "{\"sandboxes\":[");
-    for (; box; box = TAILQ_PREV(box, box_list, entry)) {
+    while ((box = boxes_next(boxes, key, box))) {
         if (!passes(box, filter))
             continue;
         if (count++ == filter->limit)
@@ -333,11 +351,16 @@ static int restore(void *context, enum ledger_table table, struct span record, s
     if (table == LEDGER_SNAPSHOTS) {
         struct snapshot *snapshot = NEW(struct snapshot);
         snapshot->is_whole = true;
+        int result = snapshot_read_record(boxes, record, snapshot, err);
         snapshots_add(boxes, snapshot);
-        return snapshot_read_record(boxes, record, snapshot, err);
+        return result;
     }
     struct box_terms terms;
     int result = box_read_record(boxes, record, &terms, err);
+    if (key_is_revoked(terms.owner) && terms.wanted != BOX_STOPPED) {
+        terms.wanted = BOX_STOPPED;
+        terms.stopped_us = wall_clock_us();
+    }
     struct box *box = box_new(boxes, terms);
     if (terms.created_us > boxes->last_created_us)
         boxes->last_created_us = terms.created_us;
@@ -348,11 +371,13 @@ static int restore(void *context, enum ledger_table table, struct span record, s
     return result;
 }
 
-int boxes_open(struct queue *queue, const char *data_path, struct boxes **out, struct error *err)
+int boxes_open(struct queue *queue, struct keys *keys, const char *data_path, struct boxes **out,
+               struct error *err)
 {
     struct boxes *boxes = NEW(struct boxes);
     const struct supply_terms *terms = &queue->environments->terms;
     *boxes = (struct boxes){.queue = queue,
+                            .keys = keys,
                             .environments = queue->environments,
                             .disks = terms->disks,
                             .loop = terms->loop,

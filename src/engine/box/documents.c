@@ -44,6 +44,7 @@ void box_write_record(struct buffer *out, const struct box_terms *terms)
         policy_write(&network, terms->narrowed);
     buffer_add_text(out, "{");
     json_write_text_member(out, "id", terms->id.text);
+    json_write_text_member(out, "owner", terms->owner->name);
     json_write_text_member(out, "state", box_state_names[terms->wanted]);
     write_number(out, "created_us", (double)terms->created_us);
     write_number(out, "expires_us", (double)terms->expires_us);
@@ -73,6 +74,7 @@ void snapshot_write_record(struct buffer *out, const struct snapshot *snapshot)
     json_write_text_member(out, "id", snapshot->id.text);
     json_write_text_member(out, "name", snapshot->name);
     json_write_text_member(out, "sandbox", snapshot->sandbox);
+    json_write_text_member(out, "owner", snapshot->owner->name);
     write_number(out, "created_us", (double)snapshot->created_us);
     write_foundation(out, &snapshot->foundation);
     buffer_add_text(out, "}");
@@ -95,10 +97,16 @@ static unsigned read_choice(struct span value, const char *const *names, unsigne
 
 /* What both kinds of record have. Yields the object. */
 static int read_common(const struct boxes *boxes, struct span text, struct span *object,
-                       struct id *id, struct foundation *foundation, struct error *err)
+                       struct id *id, struct key **owner, struct foundation *foundation,
+                       struct error *err)
 {
+    *owner = keys_default(boxes->keys);
     if (!json_check(text, object, &(struct json_fault){0}))
         return error_set(err, EBADMSG, "it is not JSON");
+    struct key *named = keys_owner_of(boxes->keys, *object);
+    if (!named)
+        return error_set(err, EBADMSG, "its owner is malformed");
+    *owner = named;
     AUTO(string_drop) char *id_text = json_copy_string(json_get(*object, "id"));
     AUTO(buffer_drop) struct buffer layers = {0};
     AUTO(record_drop) struct record environment = {0};
@@ -124,7 +132,7 @@ int box_read_record(const struct boxes *boxes, struct span text, struct box_term
 {
     struct span object;
     *out = (struct box_terms){.isolation = ISOLATION_NATIVE};
-    if (read_common(boxes, text, &object, &out->id, &out->foundation, err) < 0)
+    if (read_common(boxes, text, &object, &out->id, &out->owner, &out->foundation, err) < 0)
         return error_result(err);
     out->wanted = read_choice(json_get(object, "state"), box_state_names, BOX_STOPPED);
     out->created_us = (uint64_t)read_number(object, "created_us", 0);
@@ -168,7 +176,7 @@ int snapshot_read_record(const struct boxes *boxes, struct span text, struct sna
                          struct error *err)
 {
     struct span object;
-    if (read_common(boxes, text, &object, &out->id, &out->foundation, err) < 0)
+    if (read_common(boxes, text, &object, &out->id, &out->owner, &out->foundation, err) < 0)
         return error_result(err);
     out->name = json_copy_string(json_get(object, "name"));
     out->sandbox = json_copy_string(json_get(object, "sandbox"));

@@ -131,7 +131,8 @@ static void end(struct box *box)
 
 static void come_up(struct box *box)
 {
-    directory_add(box->boxes->queue->directory, &box->listing, box->guest, &box->gateway);
+    directory_add(box->boxes->queue->directory, box->terms.owner, &box->listing, box->guest,
+                  &box->gateway);
     box->listing.id = box->terms.id;
     box->listing.token_for_all = box_token(box, TOKEN_FOR_PORTS);
     box_set_phase(box, PHASE_UP);

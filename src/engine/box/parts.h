@@ -18,6 +18,7 @@ struct foundation {
 struct snapshot {
     TAILQ_ENTRY(snapshot) entry;
     struct id id;
+    struct key *owner;
     char *name; /* may be NULL */
     char *sandbox;
     uint64_t created_us;
@@ -28,6 +29,7 @@ struct snapshot {
 /* All that is stored of a sandbox. Times are since 1970. */
 struct box_terms {
     struct id id;
+    struct key *owner;
     uint64_t created_us; /* no two are the same */
     uint64_t expires_us; /* zero while its clock is stopped, as after expiring */
     uint64_t stopped_us; /* when that last became what is wanted of it */
@@ -111,6 +113,7 @@ struct box {
 
 struct boxes {
     struct queue *queue;
+    struct keys *keys;
     struct environments *environments;
     struct disks *disks;
     struct event_base *loop;
@@ -139,6 +142,7 @@ struct box_task {
     struct error failure;
     struct buffer json;
     struct id created; /* the box to delete, should the task come to nothing */
+    const struct key *creator;
 };
 
 /* boxes.c */
@@ -146,9 +150,17 @@ struct box_task {
 /* Unique among this server's sandboxes and snapshots. */
 uint64_t boxes_stamp(struct boxes *boxes);
 struct box *box_new(struct boxes *boxes, struct box_terms terms);
+void box_issue_missing_tokens(struct box_terms *terms);
 void box_store(const struct box *box);
 void box_delete(struct box *box, const char *why);
 enum box_state box_state_of(const struct box *box);
+
+/* owners.c */
+
+/* Fails with OVER_QUOTA unless the owner has room for one more such sandbox. */
+int box_check_quotas(const struct box_terms *terms, struct error *err);
+/* Adds it to its owner's tallies, or with a sign of -1 takes it off. */
+void box_tally(const struct box_terms *terms, int sign);
 
 /* erasures.c */
 
@@ -222,7 +234,8 @@ void snapshot_describe(struct buffer *out, const struct snapshot *snapshot);
 void box_copy_begin(struct box *box);
 /* Does nothing if no snapshot is being taken. */
 void box_copy_abandon(struct box *box, const char *why);
-struct snapshot *snapshots_find(const struct boxes *boxes, struct span id, struct error *err);
+struct snapshot *snapshots_find(const struct boxes *boxes, const struct key *key, struct span id,
+                                struct error *err);
 void snapshots_add(struct boxes *boxes, struct snapshot *snapshot);
 /* Waits for those that are on their way to the disk. */
 void snapshots_finish(struct boxes *boxes);

@@ -39,6 +39,7 @@ void snapshots_add(struct boxes *boxes, struct snapshot *snapshot)
 {
     TAILQ_INSERT_TAIL(&boxes->snapshots, snapshot, entry);
     boxes->snapshot_count++;
+    snapshot->owner->used[TALLY_SNAPSHOTS]++;
 }
 
 void snapshot_free(struct snapshot *snapshot)
@@ -49,18 +50,25 @@ void snapshot_free(struct snapshot *snapshot)
     free(snapshot);
 }
 
-static struct snapshot *find(const struct boxes *boxes, struct span id_or_name)
+static bool is_called(const struct snapshot *snapshot, struct span id_or_name)
+{
+    return span_is(id_or_name, snapshot->id.text) ||
+           (snapshot->name && span_is(id_or_name, snapshot->name));
+}
+
+static struct snapshot *find(const struct boxes *boxes, const struct key *key,
+                             struct span id_or_name)
 {
     struct snapshot *snapshot = TAILQ_FIRST(&boxes->snapshots);
-    while (snapshot && !span_is(id_or_name, snapshot->id.text) &&
-           !(snapshot->name && span_is(id_or_name, snapshot->name)))
+    while (snapshot && !(snapshot->owner == key && is_called(snapshot, id_or_name)))
         snapshot = TAILQ_NEXT(snapshot, entry);
     return snapshot;
 }
 
-struct snapshot *snapshots_find(const struct boxes *boxes, struct span id, struct error *err)
+struct snapshot *snapshots_find(const struct boxes *boxes, const struct key *key, struct span id,
+                                struct error *err)
 {
-    struct snapshot *snapshot = find(boxes, id);
+    struct snapshot *snapshot = find(boxes, key, id);
     if (snapshot && snapshot->is_whole)
         return snapshot;
     (void)error_set(err, ENOENT, "there is no snapshot \"%.*s\"; GET /v1/snapshots lists them",
@@ -72,6 +80,7 @@ static void remove_snapshot(struct boxes *boxes, struct snapshot *snapshot)
 {
     TAILQ_REMOVE(&boxes->snapshots, snapshot, entry);
     boxes->snapshot_count--;
+    snapshot->owner->used[TALLY_SNAPSHOTS]--;
     snapshot_free(snapshot);
 }
 
@@ -225,7 +234,7 @@ static int check_snapshot(const struct box *box, const char *name, struct error 
         return error_set(err, EINVAL,
                          "name: use up to 63 small letters, digits, \".\", \"_\" and \"-\", "
                          "starting with a letter or digit");
-    if (name && find(box->boxes, span_of(name)))
+    if (name && find(box->boxes, box->terms.owner, span_of(name)))
         return error_set(err, EEXIST,
                          "there is a snapshot %s already; delete it, or choose another name", name);
     if (box->copy || box->is_new)
@@ -237,7 +246,7 @@ static int check_snapshot(const struct box *box, const char *name, struct error 
                          "the sandbox lies on %d snapshots of snapshots, which is the most; copy "
                          "its files into a new one",
                          MAX_SNAPSHOT_DEPTH);
-    return 0;
+    return key_check_quota(box->terms.owner, TALLY_SNAPSHOTS, 1, err);
 }
 
 struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
@@ -248,6 +257,7 @@ struct box_task *box_snapshot(struct box *box, const char *name, struct box_task
         return NULL;
     struct snapshot *snapshot = NEW(struct snapshot);
     *snapshot = (struct snapshot){.id = id_generate(&boxes->queue->directory->node_prefix),
+                                  .owner = box->terms.owner,
                                   .name = string_copy(name),
                                   .sandbox = span_copy(span_of(box_id(box))),
                                   .created_us = boxes_stamp(boxes)};
@@ -271,17 +281,17 @@ struct box_task *box_snapshot_portable(struct box *box, const char *name,
     return task;
 }
 
-bool snapshots_have(const struct boxes *boxes, const char *id)
+bool snapshots_have(const struct boxes *boxes, const struct key *key, const char *id)
 {
-    return snapshots_find(boxes, span_of(id), &(struct error){0});
+    return snapshots_find(boxes, key, span_of(id), &(struct error){0});
 }
 
-void snapshots_list(const struct boxes *boxes, struct buffer *out)
+void snapshots_list(const struct boxes *boxes, const struct key *key, struct buffer *out)
 {
     buffer_add_text(out, "{\"snapshots\":[");
     for (const struct snapshot *snapshot = TAILQ_LAST(&boxes->snapshots, snapshot_list); snapshot;
          snapshot = TAILQ_PREV(snapshot, snapshot_list, entry)) {
-        if (!snapshot->is_whole)
+        if (!snapshot->is_whole || snapshot->owner != key)
             continue;
         json_write_separator(out);
         snapshot_describe(out, snapshot);
@@ -289,10 +299,10 @@ void snapshots_list(const struct boxes *boxes, struct buffer *out)
     buffer_add_text(out, "]}");
 }
 
-struct box_task *snapshot_delete(struct boxes *boxes, struct span id, struct box_task_events events,
-                                 struct error *err)
+struct box_task *snapshot_delete(struct boxes *boxes, const struct key *key, struct span id,
+                                 struct box_task_events events, struct error *err)
 {
-    struct snapshot *snapshot = snapshots_find(boxes, id, err);
+    struct snapshot *snapshot = snapshots_find(boxes, key, id, err);
     if (!snapshot)
         return NULL;
     struct box_task *task = task_new(boxes, NULL, BOX_STATE_COUNT, events);

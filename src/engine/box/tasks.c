@@ -29,7 +29,8 @@ static void settle_creation(struct box_task *task, bool acknowledged)
 {
     struct box *box = NULL;
     if (!task->created.text[0] ||
-        boxes_find(task->boxes, span_of(task->created.text), &box, &(struct error){0}) < 0)
+        boxes_find(task->boxes, task->creator, span_of(task->created.text), &box,
+                   &(struct error){0}) < 0)
         return;
     box->is_new = false;
     box->used_ms = clock_ms();

@@ -1,0 +1,234 @@
+/* /v1/keys, for admins, and /v1/key, where any key sees itself. */
+#include <stdlib.h>
+
+#include "agent/model/service.h"
+#include "api/callers.h"
+#include "api/native/box_call.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "engine/upload.h"
+
+/* A change, which is answered once it is on the disk. */
+struct exchange {
+    struct api *api;
+    struct http_request *request;
+    struct key_write *write;
+    struct key *created; /* to take back, unless its secret is handed over */
+    unsigned status;
+    struct buffer reply;
+};
+
+static void refuse(struct http_request *request, const struct error *err)
+{
+    static const struct refusal_rule rules[] = {{EROFS, 409, "fixed_key"},
+                                                {ETXTBSY, 409, "in_use"}};
+    native_refuse(request, refusal_by_rules(rules, COUNT(rules), err, box_refusal(err)));
+}
+
+static void write_key(struct buffer *out, struct key *key, const char *secret)
+{
+    key_describe(out, key);
+    if (secret)
+        json_write_text_member(out, "secret", secret);
+    buffer_add_text(out, "}");
+}
+
+static void on_stored(void *context, const struct error *failure)
+{
+    struct exchange *exchange = context;
+    exchange->write = NULL;
+    if (!failure) {
+        api_reply_json(exchange->request, exchange->status, &exchange->reply);
+        return;
+    }
+    struct error err = *failure;
+    err.code = err.code == ENOSPC || err.code == EDQUOT ? ENOSPC : EIO;
+    if (exchange->created) {
+        key_revoke(exchange->created);
+        keys_remove(engine_keys(exchange->api->engine), exchange->created);
+        (void)error_context(&err, "cannot store the key");
+    } else {
+        (void)error_context(&err, "the change holds only until the server stops, so repeat it");
+    }
+    refuse(exchange->request, &err);
+}
+
+static void on_finished(void *context)
+{
+    struct exchange *exchange = context;
+    key_write_drop(&exchange->write);
+    buffer_drop(&exchange->reply);
+    free(exchange);
+}
+
+/* The secret may be NULL. */
+static struct exchange *store(struct api *api, struct http_request *request, struct key *key,
+                              const char *secret)
+{
+    struct exchange *exchange = NEW(struct exchange);
+    *exchange = (struct exchange){.api = api, .request = request, .status = 200};
+    write_key(&exchange->reply, key, secret);
+    http_add_header(request, "Cache-Control", "no-store");
+    http_hold(request, on_finished, exchange);
+    exchange->write = keys_store(engine_keys(api->engine), key, on_stored, exchange);
+    return exchange;
+}
+
+static int add_key(struct api *api, struct span body, struct key **out, struct error *err)
+{
+    struct span object;
+    if (native_read_object(body, "name, " KEY_TERMS_FIELDS, &object, err) < 0)
+        return error_result(err);
+    AUTO(string_drop) char *name = json_copy_string(json_get(object, "name"));
+    return keys_add(engine_keys(api->engine), span_of(name), object, out, err);
+}
+
+static void create(struct api *api, struct http_request *request)
+{
+    AUTO(buffer_drop) struct buffer secret = {0};
+    struct key *key = NULL;
+    struct error err;
+    if (add_key(api, http_body(request), &key, &err) < 0) {
+        refuse(request, &err);
+        return;
+    }
+    key_issue_secret(key, &secret);
+    struct exchange *exchange = store(api, request, key, secret.data);
+    exchange->created = key;
+    exchange->status = 201;
+}
+
+static void list(struct api *api, struct http_request *request)
+{
+    struct buffer body = {0};
+    struct key *key = NULL;
+    buffer_add_text(&body, "{\"keys\":[");
+    for (size_t i = 0; (key = keys_at(engine_keys(api->engine), i)); i++) {
+        json_write_separator(&body);
+        write_key(&body, key, NULL);
+    }
+    buffer_add_text(&body, "]}");
+    api_reply_json(request, 200, &body);
+}
+
+/* NULL if it has refused the request instead. */
+static struct key *find(struct api *api, struct http_request *request, bool to_change)
+{
+    struct span name = api_path_value(request, "name");
+    struct key *key = keys_find(engine_keys(api->engine), name);
+    struct error err;
+    if (!key)
+        (void)error_set(&err, ENOENT, "there is no key \"%.*s\"; GET /v1/keys lists them",
+                        SPAN_FORMAT(name));
+    else if (!to_change || key_check_changeable(key, &err) == 0)
+        return key;
+    refuse(request, &err);
+    return NULL;
+}
+
+static void reply_with_key(struct http_request *request, struct key *key)
+{
+    struct buffer body = {0};
+    write_key(&body, key, NULL);
+    api_reply_json(request, 200, &body);
+}
+
+static void show(struct api *api, struct http_request *request)
+{
+    struct key *key = find(api, request, false);
+    if (key)
+        reply_with_key(request, key);
+}
+
+static void show_own(UNUSED struct api *api, struct http_request *request)
+{
+    reply_with_key(request, api_key_of(request));
+}
+
+static void update(struct api *api, struct http_request *request)
+{
+    struct key *key = find(api, request, true);
+    if (!key)
+        return;
+    bool was_admin = key_may(key, RIGHT_ADMIN);
+    struct span object;
+    struct error err;
+    if (native_read_object(http_body(request), KEY_TERMS_FIELDS, &object, &err) < 0 ||
+        key_change_terms(key, object, &err) < 0) {
+        refuse(request, &err);
+        return;
+    }
+    /* Or a request whose body is yet to come would still be an admin's. */
+    if (was_admin && !key_may(key, RIGHT_ADMIN))
+        api_hang_up_on(api, key, false, request);
+    (void)store(api, request, key, NULL);
+}
+
+static void rotate(struct api *api, struct http_request *request)
+{
+    AUTO(buffer_drop) struct buffer secret = {0};
+    struct key *key = find(api, request, true);
+    if (!key)
+        return;
+    key_issue_secret(key, &secret);
+    api_hang_up_on(api, key, false, request);
+    (void)store(api, request, key, secret.data);
+}
+
+static void shut_out(struct api *api, const struct http_request *request, struct key *key)
+{
+    key_revoke(key);
+    api_hang_up_on(api, key, true, request);
+    agents_cancel_all(api->agents, key);
+    boxes_shut_out(engine_boxes(api->engine), key);
+}
+
+static void revoke_key(struct api *api, struct http_request *request)
+{
+    struct key *key = find(api, request, true);
+    if (!key)
+        return;
+    shut_out(api, request, key);
+    (void)store(api, request, key, NULL);
+}
+
+static void delete_key(struct api *api, struct http_request *request)
+{
+    struct key *key = find(api, request, true);
+    struct error err;
+    if (!key)
+        return;
+    if (!key_is_revoked(key)) {
+        (void)error_set(&err, ETXTBSY, "deleting a key deletes all that it owns; revoke it first");
+        refuse(request, &err);
+        return;
+    }
+    shut_out(api, request, key);
+    if (agents_delete_all(api->agents, key, &err) < 0 ||
+        boxes_delete_all(engine_boxes(api->engine), key, &err) < 0) {
+        refuse(request, &err);
+        return;
+    }
+    models_delete_recordings(api->models, key);
+    upload_delete_all_of(engine_store(api->engine), key);
+    keys_remove(engine_keys(api->engine), key);
+    (void)store(api, request, key, NULL);
+}
+
+#define ROUTE(verb, where, ...)                                                                    \
+    {                                                                                              \
+        .method = verb, .path = (where), .access = ACCESS_ADMIN, .refuse = native_refuse,          \
+        __VA_ARGS__                                                                                \
+    }
+
+const struct route key_routes[] = {
+    {.method = "GET", .path = "/v1/key", .handle = show_own, .refuse = native_refuse},
+    ROUTE("GET", "/v1/keys", .handle = list),
+    ROUTE("POST", "/v1/keys", .takes_body = true, .handle = create),
+    ROUTE("GET", "/v1/keys/{name}", .handle = show),
+    ROUTE("PATCH", "/v1/keys/{name}", .takes_body = true, .handle = update),
+    ROUTE("DELETE", "/v1/keys/{name}", .handle = delete_key),
+    ROUTE("POST", "/v1/keys/{name}/rotate", .handle = rotate),
+    ROUTE("POST", "/v1/keys/{name}/revoke", .handle = revoke_key),
+    {0},
+};
