@@ -411,7 +411,9 @@ confined_base = static_library(
 static_program = confined + {'link_with': confined_base, 'link_args': '-static', 'pie': false}
 template_sources = files(
   'isolation/native/template/fork_server.c',
+  'isolation/native/template/huge_pages.c',
   'isolation/native/template/inheritance.c',
+  'isolation/native/template/mappings.c',
 )
 template_library = confined + {'link_with': confined_base, 'name_prefix': ''}
 dl = compiler.find_library('dl', required: false)

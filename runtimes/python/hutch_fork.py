@@ -47,16 +47,20 @@ def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
     gc.collect()
     generators = _random_generators()
     modules = _loaded_modules()
+    finish = partial(_finish_quickly, atexit._ncallbacks())
+    # Whatever a fork does costs a copy of each page that it touches, so all that can be is done here.
+    _forget_preloading()
+    for _ in range(WARM_UP_ROUNDS):
+        _become_unique(generators)
     gc.freeze()
 
     has_time = hutch_template.serve(modules)
 
-    _reseed(generators)
-    _forget_template()
+    _become_unique(generators)
     if has_time:
         _rehearse()
     gc.freeze()
-    return partial(_finish_quickly, atexit._ncallbacks())
+    return finish
 
 
 def stand_by(preloads: list[str]) -> Callable[[Channel, int], None]:
@@ -82,8 +86,8 @@ def _renew(generators: list[Any]) -> None:
     if os.fork():
         os._exit(0)
     os.setsid()
-    _reseed(generators)
-    _forget_template()
+    _become_unique(generators)
+    _forget_preloading()
     _rehearse()
 
 
@@ -135,22 +139,22 @@ def _random_generators() -> list[Any]:
     ]
 
 
-def _reseed(generators: list[Any]) -> None:
+def _become_unique(generators: list[Any]) -> None:
     for generator in generators:
         generator.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if process := sys.modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
+    if threading := sys.modules.get("threading"):
+        threading.main_thread()._set_native_id()
 
 
-def _forget_template() -> None:
+def _forget_preloading() -> None:
     if process := sys.modules.get("multiprocessing.process"):
         vars(process)["ORIGINAL_DIR"] = os.getcwd()
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile).update(tempdir=None, _name_sequence=None)
-    if threading := sys.modules.get("threading"):
-        threading.main_thread()._set_native_id()
     # The old object remembers whether the template's input could seek, and where it stood.
     raw = io.FileIO(0, closefd=False)
     raw.name = "<stdin>"

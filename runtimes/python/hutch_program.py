@@ -31,10 +31,14 @@ def run(request: Request, channel: Channel, script: ModuleType, folder: str = WO
     path = f"{folder}/{request['file']}"
     arguments = request["arguments"]
     sys.argv[:] = [path]
-    os.environ.update(request["env"])
+    if request["env"]:
+        os.environ.update(request["env"])
 
-    module = script if arguments is None else _new_module(path)
-    module.__loader__ = SourceFileLoader(module.__name__, path)
+    if arguments is None:
+        module = script
+        module.__loader__ = SourceFileLoader(module.__name__, path)
+    else:
+        module = _new_module(request["file"].partition(".")[0], path)
     vars(module).update(__file__=path, __cached__=None)
     failure = None
     try:
@@ -55,10 +59,10 @@ def run(request: Request, channel: Channel, script: ModuleType, folder: str = WO
     return exit_code
 
 
-def _new_module(path: str) -> ModuleType:
-    name = os.path.basename(path).partition(".")[0]
+def _new_module(name: str, path: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
-    module.__spec__ = ModuleSpec(name, SourceFileLoader(name, path), origin=path)
+    module.__loader__ = loader = SourceFileLoader(name, path)
+    module.__spec__ = ModuleSpec(name, loader, origin=path)
     module.__package__ = ""
     return module
 
@@ -66,7 +70,7 @@ def _new_module(path: str) -> ModuleType:
 def _read_source(path: str, is_text: bool) -> bytes:
     with open(path, "rb", buffering=0) as file:
         source = file.read()
-    coding = CODING_LINE.match(source) if is_text else None
+    coding = CODING_LINE.match(source) if is_text and b"coding" in source else None
     if coding:
         # The line is no longer true. Disarm it on disk, where tracebacks and spawned
         # processes read it too, and keep the time that marks the file as an input.

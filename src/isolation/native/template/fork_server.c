@@ -18,6 +18,7 @@
 #include "guest/protocol.h"
 #include "isolation/native/lockdown.h"
 #include "isolation/native/namespaces.h"
+#include "isolation/native/template/huge_pages.h"
 #include "isolation/native/template/inheritance.h"
 
 #define ORDERS_EVENT UINT64_MAX
@@ -235,6 +236,7 @@ static int open_server(struct fork_server *server, struct span modules, struct e
         (server->method->prepare && server->method->prepare(err) < 0) ||
         inheritance_survey(&server->inheritance, err) < 0)
         return error_result(err);
+    huge_pages_take_code();
     server->own_pid_namespace = open("/proc/self/ns/pid", O_RDONLY | O_CLOEXEC);
     server->events = epoll_create1(EPOLL_CLOEXEC);
     struct epoll_event orders = {.events = EPOLLIN, .data.u64 = ORDERS_EVENT};

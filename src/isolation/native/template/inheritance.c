@@ -13,25 +13,23 @@
 
 #include "base/fd.h"
 #include "isolation/native/orders.h"
+#include "isolation/native/template/mappings.h"
 
 #define FIRST_KEPT 3
 
 int inheritance_check_mappings(struct error *err)
 {
     AUTO(buffer_drop) struct buffer maps = {0};
-    if (file_read(AT_FDCWD, "/proc/self/maps", 16 * MIB, &maps, err) < 0)
+    if (mappings_read(&maps, err) < 0)
         return error_result(err);
     struct span rest = buffer_span(&maps);
-    for (struct span line; span_split(&rest, '\n', &line);) {
-        char *at = NULL;
-        uintptr_t start = strtoul(line.data, &at, 16);
-        uintptr_t end = strtoul(at + 1, &at, 16);
-        if (at[2] == 'w' && at[4] == 's')
+    for (struct mapping mapping; mappings_next(&rest, &mapping);) {
+        if (span_contains(mapping.rights, "w") && span_contains(mapping.rights, "s"))
             return error_set(err, EPERM,
                              "a preload made shared memory, which forks would share: %.*s",
-                             (int)line.size, line.data);
+                             (int)mapping.line.size, mapping.line.data);
         /* The kernel's own mappings refuse, and need no help. */
-        (void)madvise((void *)start, end - start, MADV_DOFORK); // NOLINT(performance-no-int-to-ptr)
+        (void)madvise(mapping.start, (size_t)(mapping.end - mapping.start), MADV_DOFORK);
     }
     return 0;
 }

@@ -1,10 +1,7 @@
 #include "isolation/native/template/v8_random.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-
-#include "base/fd.h"
 #include "base/random.h"
+#include "isolation/native/template/mappings.h"
 
 #define MAX_DRAWS 2000000
 
@@ -34,20 +31,16 @@ static bool follows_from_seed(const struct v8_generator *candidate)
 int v8_random_locate(int32_t seed, struct v8_generators *out, struct error *err)
 {
     AUTO(buffer_drop) struct buffer maps = {0};
-    if (file_read(AT_FDCWD, "/proc/self/maps", 16 * MIB, &maps, err) < 0)
+    if (mappings_read(&maps, err) < 0)
         return error_result(err);
     out->count = 0;
     struct span rest = buffer_span(&maps);
-    for (struct span line; span_split(&rest, '\n', &line);) {
-        if (!span_ends_with_any_case(line, "[heap]"))
+    for (struct mapping mapping; mappings_next(&rest, &mapping);) {
+        if (!span_ends_with_any_case(mapping.line, "[heap]"))
             continue;
-        char *dash = NULL;
-        uintptr_t start = strtoul(line.data, &dash, 16);
-        uintptr_t end = strtoul(dash + 1, NULL, 16);
-        for (uintptr_t at = start; at + sizeof(struct v8_generator) <= end;
+        for (char *at = mapping.start; at + sizeof(struct v8_generator) <= mapping.end;
              at += sizeof(uint64_t)) {
-            struct v8_generator *candidate =
-                (struct v8_generator *)at; // NOLINT(performance-no-int-to-ptr)
+            struct v8_generator *candidate = (void *)at;
             if (candidate->first_seed != seed || !follows_from_seed(candidate))
                 continue;
             if (out->count < COUNT(out->found))
