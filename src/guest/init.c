@@ -30,6 +30,10 @@
 #include "guest/standby.h"
 #include "guest/workspace.h"
 
+/* After so little output, more is left to gather: waking for each line would slow the writer. */
+#define TRICKLE_SIZE KIB
+#define GATHERING_NS 200000
+
 /* Bytes on their way into one of the program's streams. */
 struct feed {
     struct buffer bytes;
@@ -53,6 +57,7 @@ struct init {
     struct artifact_rules artifact_rules;
     pid_t child;               /* zero when the program is a fork */
     struct cpu_wait *cpu_wait; /* NULL unless the server asked */
+    bool gathering;
     bool started;
     bool ended;
     struct frame_end end;
@@ -372,11 +377,19 @@ static void serve_once(struct init *init)
         [DOOR] = {init->door, POLLIN, 0},
         [SIGNALS] = {init->child_signals, POLLIN, 0},
     };
-    if (poll(watched, COUNT(watched), sleep_ms) < 0 && errno != EINTR)
+    if (init->gathering)
+        watched[STREAM_STDOUT].fd = watched[STREAM_STDERR].fd = -1;
+    int ready = init->gathering
+                    ? ppoll(watched, COUNT(watched), &(struct timespec){0, GATHERING_NS}, NULL)
+                    : poll(watched, COUNT(watched), sleep_ms);
+    if (ready < 0 && errno != EINTR)
         fail(init, "init cannot wait for the program");
-    for (enum stream stream = STREAM_STDOUT; stream < STREAM_COUNT; stream++)
-        if (watched[stream].revents & ~POLLOUT)
-            (void)relay(init, stream);
+    size_t output_size = 0;
+    for (enum stream stream = STREAM_STDOUT; stream <= STREAM_STDERR; stream++)
+        output_size += watched[stream].revents ? relay(init, stream) : 0;
+    init->gathering = output_size > 0 && output_size < TRICKLE_SIZE;
+    if (watched[STREAM_CHANNEL].revents & ~POLLOUT)
+        (void)relay(init, STREAM_CHANNEL);
     if (watched[SERVER].revents)
         read_server(init);
     if (watched[DOOR].revents)
