@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from contexts import BUILD, Client
+from client import Client
 from rows import Row, report_rows
-from servers import BenchError, Server, serve_hutch
+from servers import BUILD, BenchError, Server, serve_hutch
 
 TARGET_MS = 100
 CONCURRENCY = 8

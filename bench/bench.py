@@ -15,15 +15,15 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from chart import draw
 from images import measure_images
 from latency import PAUSE_MS
 from network import measure_network
 from peers import PEERS, Host, Target
 from report import Comparison, Figures, Measurement, Results, render
-from servers import BenchError, serve_hutch, tree_memory
+from servers import BUILD, BenchError, serve_hutch, tree_memory
 from workloads import WORKLOADS
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
 REQUIRED_PEERS = {"hutch", "bubblewrap"}
 # Long enough for pools to refill, and for the kernel to finish tearing namespaces down.
 SETTLE_S = 1.0
@@ -121,6 +121,7 @@ def parse_options() -> argparse.Namespace:
     add("--clients", type=int, default=8, help="clients for the sustained rate")
     add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     add("--load-client", type=Path, default=BUILD / "bench/hutch-load", help="the load client")
+    add("--chart", type=Path, default=BUILD / "performance.svg", help="where to draw the results")
     options = parser.parse_args()
     if options.seconds <= 0 or options.clients < 1:
         parser.error("--seconds and --clients must be positive")
@@ -136,6 +137,7 @@ def main() -> int:
         print(f"bench: {error}", file=sys.stderr)
         return 1
     print(render(results))
+    options.chart.write_text(draw(results))
     return int(any(peer in REQUIRED_PEERS for _, peer in results.failures))
 
 

@@ -17,9 +17,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from contexts import BUILD, Client
+from client import Client
 from rows import Row, report_rows
-from servers import TIMEOUT_S, BenchError, Server, serve
+from servers import BUILD, TIMEOUT_S, BenchError, Server, serve
 
 PIECE = os.urandom(1 << 20)
 

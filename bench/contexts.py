@@ -6,10 +6,7 @@ giving a wrong answer.
 """
 
 import argparse
-import json
 import os
-import re
-import socket
 import statistics
 import sys
 import time
@@ -17,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from client import Client
 from rows import Row, report_rows
-from servers import TIMEOUT_S, BenchError, Server, serve, tree_memory
+from servers import BUILD, TIMEOUT_S, BenchError, Server, available_mib, serve, tree_memory
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
 CELL = "x += 1\nx"
 BUILD_FRAME = """
 import numpy, pandas
@@ -28,40 +25,6 @@ frame = pandas.DataFrame(numpy.random.rand(2_500_000, 10))
 int(frame.memory_usage(index=False).sum())
 """
 SETTLE_S = 2.0
-
-
-class Client:
-    """One connection, kept open. http.client would take longer than the server does."""
-
-    def __init__(self, server: Server) -> None:
-        self._key = server.key
-        self._socket = socket.create_connection(("127.0.0.1", server.port), TIMEOUT_S)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._replies = self._socket.makefile("rb")
-
-    def call(self, method: str, path: str, fields: object = None) -> Any:
-        body = "" if fields is None else json.dumps(fields)
-        self._socket.sendall(
-            f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {self._key}\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-        )
-        status, size = self._replies.readline(), 0
-        while (line := self._replies.readline()).strip():
-            if line.lower().startswith(b"content-length:"):
-                size = int(line[15:])
-        reply = self._replies.read(size)
-        if not status.startswith(b"HTTP/1.1 2"):
-            raise BenchError(f"{method} {path} gave {status.decode().strip()}: {reply.decode()}")
-        return json.loads(reply or "null")
-
-    def sandbox(self, **fields: object) -> str:
-        return f"/v1/sandboxes/{self.call('POST', '/v1/sandboxes', fields)['id']}"
-
-    def cell(self, context: str, code: str) -> Any:
-        reply = self.call("POST", f"{context}/run", {"code": code})
-        if reply["status"] != "ok":
-            raise BenchError(f"a cell failed: {reply['error']}")
-        return reply["result"]
 
 
 def median_cell_ms(run: Callable[[str], object], cells: int) -> float:
@@ -135,11 +98,6 @@ def measure_branch(client: Client, branches: int) -> list[Row]:
     return [
         (f"Branch with a {size_mb:.0f} MB DataFrame, p50", f"{ms:.1f} ms", "under 30 ms", ms < 30)
     ]
-
-
-def available_mib() -> float:
-    found = re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())
-    return int(found[1]) / 1024 if found else 0
 
 
 def measure_idle(client: Client, server: Server, count: int, cells: int) -> list[Row]:

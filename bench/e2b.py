@@ -13,9 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from contexts import BUILD
 from rows import Row, report_rows
-from servers import BenchError, Server, serve_hutch
+from servers import BUILD, BenchError, Server, serve_hutch
 
 TARGET_MS = 30
 REFILL_S = 0.1

@@ -17,9 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
-from contexts import BUILD
 from rows import Row, report_rows
-from servers import TIMEOUT_S, BenchError, Server, process_tree, serve_hutch
+from servers import BUILD, TIMEOUT_S, BenchError, Server, process_tree, serve_hutch
 from workloads import BASELINE_ENVIRONMENT, WORKLOADS, Workload, cold_command
 
 LATENCY_TARGETS = {"python": 10, "pandas": 30}

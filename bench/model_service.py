@@ -21,9 +21,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from contexts import BUILD, Client
+from client import Client
 from rows import Row, report_rows
-from servers import TIMEOUT_S, BenchError, Server, serve_hutch
+from servers import BUILD, TIMEOUT_S, BenchError, Server, serve_hutch
 
 Event = dict[str, Any]
 TARGET_MS = 2

@@ -14,9 +14,9 @@ import sys
 import time
 from pathlib import Path
 
-from contexts import BUILD, Client
+from client import Client
 from rows import Row, report_rows
-from servers import BenchError, serve
+from servers import BUILD, BenchError, serve
 
 ALLOWANCE_MS = 5
 REFILL_S = 0.1

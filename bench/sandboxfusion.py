@@ -21,10 +21,9 @@ from pathlib import Path
 
 from peers import Host, bubblewrap_words
 from rows import Row, report_rows
-from servers import TIMEOUT_S, BenchError, Server, serve_hutch
+from servers import BUILD, TIMEOUT_S, BenchError, Server, serve_hutch
 from workloads import BASELINE_ENVIRONMENT
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
 RATE_TARGET = 3
 # Short, so that any of the load that was counted against a program would time it out.
 RUN_TIMEOUT_S = 0.25

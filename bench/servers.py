@@ -13,6 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
+BUILD = Path(__file__).resolve().parent.parent / "build"
 TIMEOUT_S = 60
 
 
@@ -132,3 +133,9 @@ def tree_memory(root: int) -> Memory:
             kib += proc_field(pid, "status", "VmRSS")
             counted_by_rss += 1
     return Memory(kib / 1024, len(tree), counted_by_rss)
+
+
+def available_mib() -> float:
+    """The host's, which also shows what the kernel holds for sandboxes."""
+    found = re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())
+    return int(found[1]) / 1024 if found else 0

@@ -14,10 +14,9 @@ from functools import partial
 from pathlib import Path
 
 from bench import measure
-from contexts import BUILD
 from peers import Host, bubblewrap_words, http_target
 from rows import Row, report_rows
-from servers import BenchError, serve_hutch
+from servers import BUILD, BenchError, serve_hutch
 from workloads import WORKLOADS, Workload
 
 FUNCTION = WORKLOADS["python"]

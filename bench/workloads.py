@@ -28,8 +28,8 @@ WORKLOADS = {
         title="Python function",
         language="python",
         code="def main(a, b):\n    return a + b\n",
-        latency_target=15,
-        rate_target=4,
+        latency_target=25,
+        rate_target=6,
     ),
     "pandas": Workload(
         title="With pandas",
@@ -39,15 +39,15 @@ WORKLOADS = {
             "def main(a, b):\n"
             "    return int(pd.DataFrame({'x': [a, b]})['x'].sum())\n"
         ),
-        latency_target=50,
-        rate_target=20,
+        latency_target=80,
+        rate_target=30,
     ),
     "javascript": Workload(
         title="JavaScript",
         language="javascript",
         code="function main({ a, b }) { return a + b; }\nmodule.exports = { main };\n",
-        latency_target=15,
-        rate_target=4,
+        latency_target=25,
+        rate_target=6,
     ),
 }
 

@@ -7,7 +7,9 @@ source "$(dirname "$0")/common.sh"
 
 # Each benchmark, and its short form.
 readonly benchmarks=(
-    "bench --peers hutch --seconds 0.3 --image-mb 8"
+    "bench --peers hutch --seconds 0.3 --image-mb 8 --chart /dev/null"
+    "timeline --runs 2"
+    "growth --runs 1 --sandboxes 1"
     "sandboxes --sandboxes 3"
     "commands --commands 20 --transfer-mb 8"
     "contexts --cells 20 --branches 1 --sandboxes 3"

@@ -48,7 +48,7 @@ def become_fork(preloads: list[str]) -> Callable[[Channel, int], None]:
     generators = _random_generators()
     modules = _loaded_modules()
     finish = partial(_finish_quickly, atexit._ncallbacks())
-    # Whatever a fork does costs a copy of each page that it touches, so all that can be is done here.
+    # A fork pays for a copy of each page that it touches, so as much as possible is done here.
     _forget_preloading()
     for _ in range(WARM_UP_ROUNDS):
         _become_unique(generators)
