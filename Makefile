@@ -15,7 +15,7 @@ IN_FULL := $(WITH_TOOLS) .tools/venv/bin/pytest --full --timeout=0 $(PYTEST_ARGS
 .PHONY: all run install uninstall deb test-package test-container \
 	test test-quick test-unit test-e2e test-sanitize test-bench test-conda \
 	test-setup-faults test-soak test-overload test-crashes test-fuzz test-schema test-vm \
-	test-tools test-build sanitize-build lint format bench clean distclean
+	test-cluster test-tools test-build sanitize-build lint format bench clean distclean
 
 all:
 	@scripts/setup.sh build console
@@ -87,6 +87,9 @@ test-vm: test-build
 test-package test-container: test-build
 	@scripts/setup.sh images
 	$(IN_FULL) tests/e2e/$(subst -,_,$@).py
+
+test-cluster: test-build
+	$(IN_FULL) tests/e2e/test_cluster.py tests/e2e/test_ray.py
 
 test-conda:
 	scripts/test-conda.sh $(CONDA_ARGS)

@@ -14,5 +14,6 @@ export default [
     files: ["**/*.js", "**/*.cjs"],
     languageOptions: { sourceType: "commonjs", globals: globals.node },
   },
+  { files: ["deploy/nginx/*.js"], languageOptions: { sourceType: "module" } },
   ...typescript.configs.recommended.map((config) => ({ ...config, files: ["**/*.ts", "**/*.tsx"] })),
 ];

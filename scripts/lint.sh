@@ -6,6 +6,7 @@ source "$(dirname "$0")/common.sh"
 
 readonly python_bin=$tools/venv/bin node_bin=node_modules/.bin
 readonly prettier_sources=(console/src console/build.mjs)
+readonly wide_prettier_sources=(sdk/typescript/src tests/sdk/*.ts examples/sdk/*.ts deploy/nginx/*.js)
 
 # Prints the project's files whose names match, each ended by a NUL.
 sources() {
@@ -37,15 +38,17 @@ check_javascript() {
     "$node_bin/tsc" --project tsconfig.json || status=1
     "$node_bin/tsc" --project console || status=1
     "$node_bin/prettier" --log-level warn --check "${prettier_sources[@]}" || status=1
+    "$node_bin/prettier" --log-level warn --check --print-width 100 "${wide_prettier_sources[@]}" ||
+        status=1
     return $status
 }
 
 # Compilers and Roslyn's analysers run, with warnings as errors, when the tests build the SDKs.
 check_sdks() {
-    local status=0 typescript=(sdk/typescript/src tests/sdk/*.ts examples/sdk/*.ts)
-    "$python_bin/mypy" --python-version 3.10 sdk/python/src/hutch examples/sdk/barn.py || status=1
+    local status=0
+    "$python_bin/mypy" --python-version 3.10 sdk/python/src/hutch examples/sdk/barn.py \
+        examples/rollouts.py || status=1
     "$node_bin/tsc" --project sdk/typescript --noEmit || status=1
-    "$node_bin/prettier" --check --log-level warn --print-width 100 "${typescript[@]}" || status=1
     scripts/maven.sh --offline --file sdk/jvm/lint checkstyle:check ktlint:check || status=1
     scripts/dotnet.sh format whitespace --folder --verify-no-changes \
         --include sdk/csharp tests/sdk examples/sdk || status=1
@@ -63,6 +66,7 @@ format() {
     "$python_bin/ruff" format --quiet .
     "$node_bin/eslint" --fix .
     "$node_bin/prettier" --log-level warn --write "${prettier_sources[@]}"
+    "$node_bin/prettier" --log-level warn --write --print-width 100 "${wide_prettier_sources[@]}"
 }
 
 if [[ $* == format ]]; then
