@@ -13,10 +13,11 @@ import subprocess
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pydantic
 import pytest
+import typing_extensions
 
 from harness import BINARY, KEY, REPOSITORY, Account, Server, files, guest_node, wait_until
 from models import ScriptedModel
@@ -52,7 +53,7 @@ EXPECTED = {
     "steps": "getOrder mood pythonSandbox",
     "thrown": "function_failed no such order",
 }
-EXPECTED_OF_AGENTS = {"controlled": "ok 1 -old +SHOUT", "batch": "request true true"}
+EXPECTED_OF_AGENTS = {"controlled": "ok 1 -old +SHOUT", "batch": "request true true", "crowd": "12"}
 
 RECIPE = """
 files:
@@ -232,6 +233,29 @@ def test_csharp(trial, tmp_path):
     execute(dotnet, "build", *options, "out", "Scenarios.csproj", cwd=trial.app, env=env)
     program = [dotnet, "out/Scenarios.dll"]
     trial.check(program, [*program, "example"])
+
+
+@pytest.mark.parametrize("base", [TypedDict, typing_extensions.TypedDict])
+def test_python_sees_optional_keys_in_postponed_annotations(monkeypatch, base):
+    monkeypatch.syspath_prepend(REPOSITORY / "sdk/python/src")
+    import hutch
+
+    class Order(base):
+        number: "int"
+        note: "NotRequired[str]"
+
+    schema = hutch.SynthesizedFunction("f", "", args=Order)._fields["args"]
+    assert schema["required"] == ["number"] and schema["properties"]["note"] == {"type": "string"}
+
+
+def test_python_takes_any_buffer_for_bytes_but_no_number(monkeypatch, local):
+    monkeypatch.syspath_prepend(REPOSITORY / "sdk/python/src")
+    import hutch
+
+    with hutch.Hutch(local.url, KEY) as client:
+        assert client.run("cat", "bash", stdin=bytearray(b"\xff")).stdout_bytes == b"\xff"
+        with pytest.raises(TypeError):
+            client.sandbox("any").files.write("count", 5)
 
 
 def test_python_takes_schemas_and_values_from_hints(monkeypatch, local, model):

@@ -1,6 +1,7 @@
 """Prints what tests/e2e/test_sdks.py expects, through the blocking or the asyncio classes."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import inspect
 import os
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 
 import hutch as sdk
 
+# More than the uploads that a server keeps.
+CROWD = 12
 IS_ASYNC = sys.argv[1] == "asyncio"
 Client, Agent = (sdk.AsyncHutch, sdk.AsyncPlanAgent) if IS_ASYNC else (sdk.Hutch, sdk.PlanAgent)
 NAME = "a b/é&?#%+.bin"
@@ -147,6 +150,18 @@ async def agents(hutch):
     log = []
     await done(run.wait(on_log=log.append))
     show("batch", event.event, delivered, "batched" in "".join(log))
+
+    def start(_):
+        return hutch.start_agent("toy", "crowd", project=b"no tar", **options)
+
+    if IS_ASYNC:
+        crowd = await asyncio.gather(*map(start, range(CROWD)))
+    else:
+        with concurrent.futures.ThreadPoolExecutor(CROWD) as pool:
+            crowd = list(pool.map(start, range(CROWD)))
+    for run in reversed(crowd):
+        await done(run.cancel())
+    show("crowd", len({run.id for run in crowd}))
 
 
 async def main():

@@ -128,8 +128,15 @@ async function agents(hutch: sdk.Hutch) {
     const delivered = await hutch.answer(event.id, { role: "assistant", content: "batched" });
     let log = "";
     await second.wait({ onLog: (text) => (log += text) });
-    return show("batch", event.event, delivered, log.includes("batched"));
+    show("batch", event.event, delivered, log.includes("batched"));
+    break;
   }
+  // More than the uploads that a server keeps.
+  const start = () =>
+    hutch.startAgent("toy", "crowd", { ...options, project: Buffer.from("no tar") });
+  const crowd = await Promise.all(Array.from({ length: 12 }, start));
+  for (const run of crowd.reverse()) await run.cancel();
+  show("crowd", new Set(crowd.map((run) => run.id)).size);
 }
 
 await using hutch = new sdk.Hutch();

@@ -1,31 +1,19 @@
-import { execFile } from "node:child_process";
-import { resolve } from "node:path";
-import { promisify } from "node:util";
-
 import { AgentRun } from "./agents.js";
 import { eventPages, sendAnswer, type Answer, type ModelEvent } from "./controller.js";
 import { Link } from "./link.js";
-import type { AgentOptions, Cancellable, Content, RunOptions, SandboxOptions } from "./options.js";
+import type { AgentOptions, Cancellable, RunOptions, SandboxOptions } from "./options.js";
+import { startOnProject } from "./project.js";
 import type { RunResult, SandboxInfo } from "./results.js";
 import { Sandbox } from "./sandbox.js";
 import { Server } from "./server.js";
-import { invalid, query, toFields } from "./wire.js";
-
-async function pack(project: Content): Promise<Uint8Array> {
-  if (typeof project !== "string") return project;
-  const command = ["-cf", "-", "-C", resolve(project), "."];
-  try {
-    return (await promisify(execFile)("tar", command, { encoding: "buffer", maxBuffer: Infinity }))
-      .stdout;
-  } catch (error) {
-    throw invalid(`cannot read the project's folder: ${error}`);
-  }
-}
+import { query, toFields } from "./wire.js";
 
 /** The client. Closing it stops the private server, if one was started. */
 export class Hutch implements AsyncDisposable {
   /** @internal */
   readonly link: Link;
+  /** The server keeps only its newest uploads, so each waits until the one before is used. */
+  #lastUpload: Promise<unknown> = Promise.resolve();
 
   /** Uses `url` or HUTCH_URL, then this user's local server, and then a private one. */
   constructor(options: { url?: string; apiKey?: string } = {}) {
@@ -70,11 +58,12 @@ export class Hutch implements AsyncDisposable {
   async startAgent(agent: string, task: string, options: AgentOptions = {}): Promise<AgentRun> {
     const { project, ...rest } = options;
     const body = toFields({ ...rest, agent, task });
-    if (project !== undefined) {
-      const uploaded = await this.link.json("POST", "/v1/uploads", { body: await pack(project) });
-      body.project_upload = uploaded.upload;
+    if (project === undefined) {
+      return this.agentRun(String((await this.link.json("POST", "/v1/agent-runs", { body })).id));
     }
-    return this.agentRun(String((await this.link.json("POST", "/v1/agent-runs", { body })).id));
+    const started = this.#lastUpload.then(() => startOnProject(this.link, body, project));
+    this.#lastUpload = started.catch(() => undefined);
+    return this.agentRun(String((await started).id));
   }
 
   agentRun(id: string): AgentRun {

@@ -13,6 +13,7 @@ export type Address = { socket: string } | { url: URL; key?: string };
 
 export interface Request {
   body?: unknown;
+  headers?: Record<string, string>;
   signal?: AbortSignal;
   /** With one, the reply is the last of a stream of events. */
   listener?: Listener;
@@ -99,6 +100,7 @@ async function* exchange(address: Address, method: string, path: string, request
     accept: listener ? "text/event-stream" : "application/json",
     "content-type": isRaw ? "application/octet-stream" : "application/json",
     "content-length": Buffer.byteLength(content),
+    ...request.headers,
   };
   try {
     const reply = await send(address, { method, path, headers, signal }, content);

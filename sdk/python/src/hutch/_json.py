@@ -40,8 +40,26 @@ def encode(value: Any) -> bytes:
     return json.dumps(value, default=_plain, allow_nan=False, separators=(",", ":")).encode()
 
 
+def to_bytes(content: str | bytes) -> bytes:
+    """By way of a view, since bytes(5) is five zeros."""
+    return content.encode() if isinstance(content, str) else bytes(memoryview(content))
+
+
 def to_base64(content: str | bytes) -> str:
-    return base64.b64encode(content.encode() if isinstance(content, str) else content).decode()
+    return base64.b64encode(to_bytes(content)).decode()
+
+
+def _is_typed_dict(hint: Any) -> bool:
+    """typing.is_typeddict does not know the TypedDict of typing_extensions."""
+    return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__optional_keys__")
+
+
+def _is_optional_key(kind: Any, name: str, hint: Any) -> bool:
+    """A class cannot see NotRequired in annotations that are still text."""
+    if get_origin(hint) is typing.Annotated:
+        hint = get_args(hint)[0]
+    marker = str(get_origin(hint)).rpartition(".")[2]
+    return marker == "NotRequired" or (marker != "Required" and name in kind.__optional_keys__)
 
 
 def convert(hint: Any, value: Any) -> Any:
@@ -62,7 +80,7 @@ def convert(hint: Any, value: Any) -> Any:
         return value
     if dataclasses.is_dataclass(hint):
         return hint(**dict(_members(hint, value)))
-    if typing.is_typeddict(hint):
+    if _is_typed_dict(hint):
         return {name: convert(_hints(hint).get(name), item) for name, item in value.items()}
     if hasattr(hint, "model_validate"):
         return hint.model_validate(value)
@@ -140,16 +158,17 @@ class SchemaWriter:
             return schema
         if kind in self._enclosing:
             return {"type": "object"}
+        hints = typing.get_type_hints(kind, include_extras=True) if isinstance(kind, type) else {}
         if dataclasses.is_dataclass(kind):
             missing = dataclasses.MISSING
             fields = dataclasses.fields(kind)
             names = [field.name for field in fields]
             optional = {f.name for f in fields if (f.default, f.default_factory) != (missing,) * 2}
-        elif typing.is_typeddict(kind):
-            names, optional = list(kind.__annotations__), set(kind.__optional_keys__)
+        elif _is_typed_dict(kind):
+            names = list(hints)
+            optional = {name for name in names if _is_optional_key(kind, name, hints[name])}
         else:
             raise TypeError(f"{kind!r} has no JSON Schema; give one as a dict instead")
-        hints = typing.get_type_hints(kind, include_extras=True)
         self._enclosing.append(kind)
         schema = self.of_members({name: hints[name] for name in names}, optional)
         self._enclosing.pop()

@@ -6,7 +6,8 @@ import asyncio
 import contextlib
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -17,6 +18,8 @@ from .errors import InvalidRequestError, UnavailableError, refusal
 
 T = TypeVar("T")
 Listener = Callable[[str, Any], Awaitable[None]]
+
+MAX_WAITING_UPLOADS = 2
 
 
 def segment(name: str) -> str:
@@ -43,7 +46,7 @@ def fields(options: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     if "files" in body:
         files = body["files"].items()
         body["files"] = [{"path": path, "content_base64": to_base64(data)} for path, data in files]
-    if isinstance(body.get("stdin"), bytes):
+    if isinstance(body.get("stdin"), (bytes, bytearray, memoryview)):
         body["stdin_base64"] = to_base64(body.pop("stdin"))
     return body
 
@@ -52,6 +55,8 @@ class Link:
     def __init__(self, url: str | None, api_key: str | None, blocking: bool) -> None:
         self._server = Server(url, api_key)
         self.blocking = blocking
+        self._thread_turns = threading.Semaphore(MAX_WAITING_UPLOADS)
+        self._task_turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     async def close(self) -> None:
         await self.off_loop(self._server.close)
@@ -69,12 +74,12 @@ class Link:
         return await value
 
     async def open(
-        self, method: str, path: str, body: Any = None, accept: str = "application/json"
+        self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
     ) -> Exchange:
         if not re.fullmatch(r"[A-Z]+ /[!-~]*", f"{method} {path}"):
             message = "give a method like GET and an escaped path like /v1/status"
             raise InvalidRequestError(400, "invalid_request", message)
-        headers = {"Accept": accept}
+        headers = {"Accept": "application/json", **(headers or {})}
         if isinstance(body, bytes):
             headers["Content-Type"] = "application/octet-stream"
         elif body is not None:
@@ -91,15 +96,35 @@ class Link:
         return exchange
 
     async def download(self, path: str) -> bytes:
-        with contextlib.closing(await self.open("GET", path, accept="*/*")) as exchange:
+        with contextlib.closing(await self.open("GET", path, None, {"Accept": "*/*"})) as exchange:
             return await exchange.read_all()
+
+    async def upload(self, archive: bytes, node: str | None) -> Any:
+        """Behind a load balancer, `node` says where it must go."""
+        headers = {"Hutch-Node": node} if node else {}
+        exchange = await self.open("POST", "/v1/uploads", archive, headers)
+        with contextlib.closing(exchange):
+            return parse_json(await exchange.read_all())
+
+    @contextlib.asynccontextmanager
+    async def turn_to_upload(self) -> AsyncIterator[None]:
+        """The server keeps only its newest uploads, so few may wait to be used."""
+        if self.blocking:
+            with self._thread_turns:
+                yield
+            return
+        loop = asyncio.get_running_loop()
+        if not self._task_turns or self._task_turns[0] is not loop:
+            self._task_turns = loop, asyncio.Semaphore(MAX_WAITING_UPLOADS)
+        async with self._task_turns[1]:
+            yield
 
     async def call(
         self, method: str, path: str, body: Any = None, listener: Listener | None = None
     ) -> Any:
         """Returns the reply. With a listener, that is the last of a stream of events."""
-        accept = "text/event-stream" if listener else "application/json"
-        with contextlib.closing(await self.open(method, path, body, accept)) as exchange:
+        headers = {"Accept": "text/event-stream"} if listener else {}
+        with contextlib.closing(await self.open(method, path, body, headers)) as exchange:
             if not listener:
                 return parse_json(await exchange.read_all() or b"null")
             while event := await exchange.read_event():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import tarfile
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ Policy = Callable[[ModelEvent], Answer | Awaitable[Answer]]
 OnLog = Callable[[str], object]
 
 QUIET_S = 2
+UPLOAD_RETRIES = 3
+ID = re.compile(r"[a-z0-9]{28}")
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,29 @@ def pack(project: Project) -> bytes:
         message = f"cannot read the project's folder: {error}"
         raise InvalidRequestError(400, "invalid_request", message) from error
     return packed.getvalue()
+
+
+def _node_named_in(body: dict[str, Any]) -> str | None:
+    names = [body.get("sandbox"), body.get("snapshot"), body.get("model", {}).get("replay")]
+    return next((id[:4] for id in names if isinstance(id, str) and ID.fullmatch(id)), None)
+
+
+async def start_on_project(link: Link, body: dict[str, Any], project: Project) -> Any:
+    """Uploads the project, and again if other clients' uploads have pushed it out."""
+
+    async def attempt() -> Any:
+        upload = read(str, await link.upload(archive, _node_named_in(body)), "upload")
+        return await link.call("POST", "/v1/agent-runs", {**body, "project_upload": upload})
+
+    async with link.turn_to_upload():
+        archive = await link.off_loop(lambda: pack(project))
+        for _ in range(UPLOAD_RETRIES):
+            try:
+                return await attempt()
+            except InvalidRequestError as error:
+                if not error.message.startswith("project_upload: there is no such upload"):
+                    raise
+        return await attempt()
 
 
 class _AgentRun(Handle):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from ._json import read
 from ._link import Link, fields, query, segment
 from ._modes import AwaitingScope, Blocking, BlockingScope, finish, operation
-from .agents import AgentRun, AsyncAgentRun, Project, _AgentRun, pack
+from .agents import AgentRun, AsyncAgentRun, Project, _AgentRun, start_on_project
 from .controller import Answer, EventFeed, ModelEvent, send_answer
 from .options import AgentOptions, Language, RunOptions, SandboxOptions
 from .results import OnOutput, RunResult, SandboxInfo, output_listener
@@ -82,11 +82,10 @@ class _Hutch(Generic[S, A]):
     ) -> A:
         """Starts an agent on a copy of `project`, a folder or a tar. With `recipe`, it is yours."""
         body = fields(options, agent=agent, task=task)
-        if project is not None:
-            archive = await self._link.off_loop(lambda: pack(project))
-            uploaded = await self._link.call("POST", "/v1/uploads", archive)
-            body["project_upload"] = read(str, uploaded, "upload")
-        reply = await self._link.call("POST", "/v1/agent-runs", body)
+        if project is None:
+            reply = await self._link.call("POST", "/v1/agent-runs", body)
+        else:
+            reply = await start_on_project(self._link, body, project)
         return self.agent_run(read(str, reply, "id"))
 
     def agent_run(self, id: str) -> A:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
-from ._json import read
+from ._json import read, to_bytes
 from ._link import Handle, Link, fields, query, segment
 from ._modes import Awaiting, AwaitingScope, Blocking, BlockingScope, operation
 from .errors import NotFoundError
@@ -50,8 +50,7 @@ class _Files(Handle):
     async def write(self, path: str, content: str | bytes, *, mode: int | None = None) -> FileEntry:
         """Makes missing folders. A write that fails leaves the old file whole."""
         target = self._path + query(path=path, mode=None if mode is None else f"{mode:o}")
-        body = content.encode() if isinstance(content, str) else bytes(content)
-        return read(FileEntry, await self._link.call("PUT", target, body))
+        return read(FileEntry, await self._link.call("PUT", target, to_bytes(content)))
 
     @operation
     async def stat(self, path: str) -> FileEntry:
@@ -137,8 +136,7 @@ class _Process(Handle):
     @operation
     async def write(self, data: str | bytes, *, close: bool = False) -> None:
         """Sends input to a process that was started with `keep_stdin`."""
-        body = data.encode() if isinstance(data, str) else bytes(data)
-        await self._link.call("POST", f"{self._path}/stdin{query(close=close)}", body)
+        await self._link.call("POST", f"{self._path}/stdin{query(close=close)}", to_bytes(data))
 
     @operation
     async def signal(self, signal: str | int = "SIGTERM") -> None:
