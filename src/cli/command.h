@@ -45,6 +45,7 @@ extern const struct command snapshot_commands[];
 extern const struct command agent_commands[];
 extern const struct command sandbox_exec_commands[];
 extern const struct command sandbox_cp_commands[];
+extern const struct command key_commands[];
 extern const struct command doctor_commands[];
 extern const struct command setup_commands[];
 

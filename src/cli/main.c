@@ -12,9 +12,9 @@
 #include "cli/manual.h"
 
 static const struct command *const tables[] = {
-    run_commands,      ask_commands,     serve_commands,        mcp_commands,
-    env_commands,      sandbox_commands, sandbox_exec_commands, sandbox_cp_commands,
-    snapshot_commands, agent_commands,   doctor_commands,       setup_commands};
+    run_commands,     ask_commands,          serve_commands,      mcp_commands,      env_commands,
+    sandbox_commands, sandbox_exec_commands, sandbox_cp_commands, snapshot_commands, agent_commands,
+    key_commands,     doctor_commands,       setup_commands};
 
 const struct command *command_at(size_t index)
 {

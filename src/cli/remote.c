@@ -92,7 +92,7 @@ static int cause_of(struct span code)
 {
     static const char bad_requests[] =
         "invalid_json invalid_request limit_too_high network_not_allowed body_too_large not_found "
-        "exists forbidden no_model "
+        "exists forbidden no_model fixed_key "
         "file_not_found not_a_file not_a_folder";
     AUTO(string_drop) char *name = json_copy_string(code);
     return span_list_has(span_of(bad_requests), ' ', span_of(name)) ? EINVAL : EIO;

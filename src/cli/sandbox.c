@@ -1,64 +1,13 @@
 /* `hutch sandbox` and `hutch snapshot`: the life of long-lived sandboxes, which need a server. */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
-#include "base/log.h"
 #include "base/memory.h"
-
 #include "cli/remote.h"
+#include "cli/resource.h"
 #include "cli/run_request.h"
 #include "cli/sandbox_report.h"
-
-static void add_escaped(struct buffer *out, const char *text)
-{
-    for (; *text; text++)
-        buffer_printf(out, isalnum((unsigned char)*text) ? "%c" : "%%%02X", (unsigned char)*text);
-}
-
-static int call(const struct invocation *invocation, const char *method, const char *path,
-                struct span body, struct buffer *reply, struct error *err)
-{
-    struct remote_request request = {.method = method, .path = path, .json = body};
-    if (remote_call(&invocation->settings, &request, reply, err) == -ENOENT)
-        return error_set(
-            err, ECONNREFUSED,
-            "sandboxes live in a server, and none is up; start one with `hutch serve`");
-    return reply->size > 0 ? 0 : error_result(err);
-}
-
-static int exit_code_for(const struct error *err)
-{
-    log_error("%s", err->text);
-    return err->code == EINVAL ? EXIT_USAGE : EXIT_HUTCH_FAILED;
-}
-
-static int conclude(const struct invocation *invocation, struct span reply,
-                    void (*report)(struct span reply))
-{
-    if (invocation_option(invocation, "json"))
-        printf("%.*s\n", (int)reply.size, reply.data);
-    else if (report)
-        report(reply);
-    return EXIT_SUCCESS;
-}
-
-/* Calls COLLECTION/ID/TAIL, where the id and the tail may be missing. */
-static int ask(const struct invocation *invocation, const char *method, const char *collection,
-               const char *id, const char *tail, struct span body,
-               void (*report)(struct span reply))
-{
-    AUTO(buffer_drop) struct buffer path = {0};
-    AUTO(buffer_drop) struct buffer reply = {0};
-    struct error err;
-    buffer_printf(&path, "/v1/%s%s", collection, id ? "/" : "");
-    add_escaped(&path, id ?: "");
-    buffer_add_text(&path, tail);
-    if (call(invocation, method, path.data, body, &reply, &err) < 0)
-        return exit_code_for(&err);
-    return conclude(invocation, buffer_span(&reply), report);
-}
 
 static int write_lifetime(const struct invocation *invocation, struct buffer *out,
                           struct error *err)
@@ -80,11 +29,11 @@ static int create(const struct invocation *invocation)
         write_lifetime(invocation, &body, &err) < 0 ||
         write_mount_options(invocation, &body, &err) < 0) {
         err.code = EINVAL;
-        return exit_code_for(&err);
+        return resource_fail(&err);
     }
     json_write_text_member(&body, "snapshot", invocation_option(invocation, "snapshot"));
     buffer_add_text(&body, "}");
-    return ask(invocation, "POST", "sandboxes", NULL, "", buffer_span(&body), report_id);
+    return resource_ask(invocation, "POST", "sandboxes", NULL, "", buffer_span(&body), report_id);
 }
 
 static int add_page(const struct invocation *invocation, const char *query, char **cursor,
@@ -93,9 +42,9 @@ static int add_page(const struct invocation *invocation, const char *query, char
     AUTO(buffer_drop) struct buffer path = {0};
     AUTO(buffer_drop) struct buffer page = {0};
     buffer_printf(&path, "/v1/sandboxes?limit=1000%s%s", query, *cursor ? "&after=" : "");
-    add_escaped(&path, *cursor ?: "");
+    remote_add_escaped(&path, span_of(*cursor ?: ""));
     string_drop(cursor);
-    if (call(invocation, "GET", path.data, (struct span){0}, &page, err) < 0)
+    if (resource_call(invocation, "GET", path.data, (struct span){0}, &page, err) < 0)
         return error_result(err);
     struct span rest = json_or_empty(json_get(buffer_span(&page), "sandboxes"), JSON_IS_ARRAY);
     for (struct span sandbox; json_next_element(&rest, &sandbox);) {
@@ -116,21 +65,21 @@ static int list(const struct invocation *invocation)
         if (strcmp(invocation->options[i].name, "json") == 0)
             continue;
         buffer_printf(&query, "&%s=", invocation->options[i].name);
-        add_escaped(&query, invocation->options[i].value);
+        remote_add_escaped(&query, span_of(invocation->options[i].value));
     }
     buffer_add_text(&all, "{\"sandboxes\":[");
     do
         if (add_page(invocation, buffer_text(&query), &cursor, &all, &err) < 0)
-            return exit_code_for(&err);
+            return resource_fail(&err);
     while (cursor);
     buffer_add_text(&all, "]}");
-    return conclude(invocation, buffer_span(&all), report_sandboxes);
+    return resource_print(invocation, buffer_span(&all), report_sandboxes);
 }
 
 static int show(const struct invocation *invocation)
 {
-    return ask(invocation, "GET", "sandboxes", invocation->operand, "", (struct span){0},
-               report_sandbox);
+    return resource_ask(invocation, "GET", "sandboxes", invocation->operand, "", (struct span){0},
+                        report_members);
 }
 
 static int extend(const struct invocation *invocation)
@@ -139,15 +88,16 @@ static int extend(const struct invocation *invocation)
     struct error err;
     buffer_add_text(&body, "{");
     if (write_lifetime(invocation, &body, &err) < 0)
-        return exit_code_for(&err);
+        return resource_fail(&err);
     buffer_add_text(&body, "}");
-    return ask(invocation, "POST", "sandboxes", invocation->operand, "/extend", buffer_span(&body),
-               report_sandbox);
+    return resource_ask(invocation, "POST", "sandboxes", invocation->operand, "/extend",
+                        buffer_span(&body), report_members);
 }
 
 static int act(const struct invocation *invocation, const char *tail)
 {
-    return ask(invocation, "POST", "sandboxes", invocation->operand, tail, span_of("{}"), NULL);
+    return resource_ask(invocation, "POST", "sandboxes", invocation->operand, tail, span_of("{}"),
+                        NULL);
 }
 
 static int pause_sandbox(const struct invocation *invocation)
@@ -176,19 +126,20 @@ static int snapshot(const struct invocation *invocation)
     buffer_add_text(&body, "{");
     json_write_text_member(&body, "name", invocation_option(invocation, "name"));
     buffer_add_text(&body, "}");
-    return ask(invocation, "POST", "sandboxes", invocation->operand, "/snapshots",
-               buffer_span(&body), report_id);
+    return resource_ask(invocation, "POST", "sandboxes", invocation->operand, "/snapshots",
+                        buffer_span(&body), report_id);
 }
 
 /* One that is missing does not spare the rest. */
 static int delete_each(const struct invocation *invocation, const char *collection)
 {
-    int exit_code =
-        ask(invocation, "DELETE", collection, invocation->operand, "", (struct span){0}, NULL);
+    int exit_code = resource_ask(invocation, "DELETE", collection, invocation->operand, "",
+                                 (struct span){0}, NULL);
     struct span rest = buffer_span(&invocation->more_operands);
     for (struct span id; span_split(&rest, '\0', &id);)
         exit_code =
-            ask(invocation, "DELETE", collection, id.data, "", (struct span){0}, NULL) ?: exit_code;
+            resource_ask(invocation, "DELETE", collection, id.data, "", (struct span){0}, NULL)
+                ?: exit_code;
     return exit_code;
 }
 
@@ -204,13 +155,9 @@ static int delete_snapshots(const struct invocation *invocation)
 
 static int list_snapshots(const struct invocation *invocation)
 {
-    return ask(invocation, "GET", "snapshots", NULL, "", (struct span){0}, report_snapshots);
+    return resource_ask(invocation, "GET", "snapshots", NULL, "", (struct span){0},
+                        report_snapshots);
 }
-
-#define JSON_OPTION                                                                                \
-    {                                                                                              \
-        .name = "json", .help = "print the API's reply instead"                                    \
-    }
 
 /* Extending takes these from LIFETIME_OPTIONS on. */
 static const struct option create_options[] = {

@@ -50,12 +50,22 @@ static void print_table(struct span rows, const struct column *columns, size_t c
     print_tamed(stdout, buffer_span(&text));
 }
 
-void report_id(struct span reply)
+static void print_member(struct span reply, const char *name)
 {
     AUTO(buffer_drop) struct buffer text = {0};
-    add_value(&text, json_get(reply, "id"));
+    add_value(&text, json_get(reply, name));
     buffer_add_text(&text, "\n");
     print_tamed(stdout, buffer_span(&text));
+}
+
+void report_id(struct span reply)
+{
+    print_member(reply, "id");
+}
+
+void report_secret(struct span reply)
+{
+    print_member(reply, "secret");
 }
 
 void report_sandboxes(struct span reply)
@@ -92,7 +102,17 @@ void report_agent_runs(struct span reply)
     print_table(json_get(reply, "runs"), columns, COUNT(columns));
 }
 
-void report_sandbox(struct span reply)
+void report_keys(struct span reply)
+{
+    static const struct column columns[] = {{"NAME", "name", 20},
+                                            {"STATE", "state", 7},
+                                            {"ADMIN", "admin", 5},
+                                            {"SOURCE", "source", 8},
+                                            {"QUOTAS", "quotas", 0}};
+    print_table(json_get(reply, "keys"), columns, COUNT(columns));
+}
+
+void report_members(struct span reply)
 {
     AUTO(buffer_drop) struct buffer text = {0};
     for (struct span rest = json_or_empty(reply, JSON_IS_OBJECT), key, value;

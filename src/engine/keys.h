@@ -57,6 +57,8 @@ enum right {
     RIGHT_COUNT
 };
 
+extern const char *const right_names[RIGHT_COUNT];
+
 struct key_terms {
     bool rights[RIGHT_COUNT];
     struct buffer mounts; /* names from sandboxes.mounts, each NUL-terminated */

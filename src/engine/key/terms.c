@@ -11,7 +11,7 @@
 #define MAX_QUOTA 1e9
 #define MAX_KEY_MOUNTS 64
 
-static const char *const right_names[RIGHT_COUNT] = {"admin", "use_model", "use_installer"};
+const char *const right_names[RIGHT_COUNT] = {"admin", "use_model", "use_installer"};
 static const char *const source_names[KEY_SOURCE_COUNT] = {"built_in", "settings", "api"};
 
 /* Every scalar of the settings' file has become a string. */
