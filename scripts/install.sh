@@ -27,7 +27,7 @@ set_up_and_build() {
     scripts/setup.sh build console
     [[ -n $destination ]] || scripts/setup.sh guests
     build=build
-    [[ -n $destination || ! (-d $conda_prefix || -d $tools/conda) ]] || build=build-install
+    [[ -n $destination || ! (-d $conda_prefix || -d $tools/conda) ]] || build="build-install"
     scripts/build.sh "$build"
 }
 
@@ -36,7 +36,7 @@ write_file() { install -D -m 644 /dev/stdin "$root/$1"; }
 write_with_prefix() { sed "s|@PREFIX@|$prefix|" "$2" | write_file "$1"; }
 
 install_files() {
-    local file
+    local file mode
     if grep -F -e "\"$PWD/" -e "\"$(realpath -m "$tools")/" "$build/build_info.h" >&2; then
         die "the build relies on that part of the checkout. Install its dependencies from the
 system's packages, or leave out DESTDIR so that conda-forge's can go under PREFIX."
@@ -44,7 +44,7 @@ system's packages, or leave out DESTDIR so that conda-forge's can go under PREFI
     # Guests are given the whole folder, so nothing of an older version may stay.
     rm -rf "$root/libexec/hutch" "$root/share/doc/hutch"
     for file in "$build"/libexec/*; do
-        [[ -x $file ]] && mode=755 || mode=644
+        [[ -x $file || $file == *.sh && $(head -c 2 "$file") == '#!' ]] && mode=755 || mode=644
         install -D -m "$mode" -t "$root/libexec/hutch" "$file"
     done
     install -D -m 755 "$build/hutch" "$root/$program"
@@ -60,8 +60,8 @@ system's packages, or leave out DESTDIR so that conda-forge's can go under PREFI
 case $action in
 install)
     umask 022
-    mkdir -p "$root/bin" 2>/dev/null && [[ -w $root/bin ]] ||
-        die "$root/bin cannot be written; use sudo, or PREFIX=\$HOME/.local"
+    mkdir -p "$root/bin" 2>/dev/null || true
+    [[ -w $root/bin ]] || die "$root/bin cannot be written; use sudo, or PREFIX=\$HOME/.local"
     [[ -n $build ]] || set_up_and_build
     install_files
     say "Installed $root/$program"

@@ -175,6 +175,7 @@ server_sources = file_sources + model_wire_sources + files(
   'cli/config_file.c',
   'cli/data_dir.c',
   'cli/diagnosis.c',
+  'cli/diagnosis_container.c',
   'cli/doctor/disks.c',
   'cli/doctor/doctor.c',
   'cli/doctor/gateway.c',

@@ -5,7 +5,9 @@ function __hutch_complete
     set -l typed (commandline --current-token --cut-at-cursor)
     $words[1] --complete $words[2..] "$typed" 2>/dev/null
     if test $status -eq 3
-        __fish_complete_path "$typed"
+        set -l flag (string match --regex -- '^--[^=]*=' "$typed")
+        set -l paths (__fish_complete_path (string replace --regex -- '^--[^=]*=' '' "$typed"))
+        string join \n -- "$flag"$paths
     end
 end
 

@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "cli/diagnosis_container.h"
 
 static bool reads(const char *root, const char *file, const char *value)
 {
@@ -22,15 +24,31 @@ static bool exists(const char *root, const char *file)
     return access(path, F_OK) == 0;
 }
 
-static bool in_container(const char *root)
+/* An installation has a profile made for it. A build's must not take that one's name or file. */
+static void advise_apparmor(struct buffer *fix)
 {
-    return exists(root, "/.dockerenv") || exists(root, "/run/.containerenv") ||
-           exists(root, "/run/secrets/kubernetes.io");
+    AUTO(string_drop) char *program = realpath("/proc/self/exe", NULL);
+    int folder_size = program ? (int)(strrchr(program, '/') - program) : 0;
+    AUTO(string_drop)
+    char *beside = string_format("%.*s/../lib/hutch/apparmor-profile", folder_size, program ?: "");
+    AUTO(string_drop) char *profile = realpath(beside, NULL);
+    buffer_add_text(fix, "AppArmor restricts user namespaces, as on Ubuntu 24.04. Allow them for "
+                         "Hutch, as its .deb does:\n");
+    if (profile)
+        buffer_printf(fix,
+                      "  sudo cp %s /etc/apparmor.d/hutch &&\n"
+                      "    sudo apparmor_parser --replace /etc/apparmor.d/hutch",
+                      profile);
+    else
+        buffer_printf(fix,
+                      "  echo 'abi <abi/4.0>, profile hutch-build \"%s\" flags=(unconfined) { "
+                      "userns, }' |\n    sudo tee /etc/apparmor.d/hutch-build &&\n"
+                      "    sudo apparmor_parser --replace /etc/apparmor.d/hutch-build",
+                      program ?: "/path/to/hutch");
 }
 
 void diagnose_namespaces(const char *root, const char *failure, struct buffer *fix)
 {
-    AUTO(string_drop) char *program = realpath("/proc/self/exe", NULL);
     if (reads(root, "/proc/sys/user/max_user_namespaces", "0"))
         buffer_add_text(
             fix,
@@ -39,21 +57,9 @@ void diagnose_namespaces(const char *root, const char *failure, struct buffer *f
         buffer_add_text(fix, "Only root may create user namespaces. Run:\n  sudo sysctl "
                              "kernel.unprivileged_userns_clone=1");
     else if (in_container(root))
-        buffer_add_text(
-            fix,
-            "This is a container, which by default forbids namespaces and hides parts of /proc. "
-            "With Docker, add:\n"
-            "  --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-            "systempaths=unconfined\n"
-            "With Podman, add:\n  --security-opt seccomp=unconfined --security-opt unmask=ALL");
+        diagnose_container(root, fix);
     else if (reads(root, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1"))
-        buffer_printf(
-            fix,
-            "AppArmor restricts user namespaces, as on Ubuntu 24.04. Allow them for Hutch alone:\n"
-            "  echo 'abi <abi/4.0>, profile hutch \"%s\" flags=(unconfined) { userns, }' | sudo "
-            "tee /etc/apparmor.d/hutch &&\n"
-            "    sudo apparmor_parser --replace /etc/apparmor.d/hutch",
-            program ?: "/path/to/hutch");
+        advise_apparmor(fix);
     else if (span_contains(span_of(failure), "not implemented"))
         buffer_add_text(fix, "A system call is missing. Hutch needs Linux 5.15 or newer.");
     else
@@ -66,8 +72,9 @@ void diagnose_namespaces(const char *root, const char *failure, struct buffer *f
 void diagnose_cgroups(const char *root, struct buffer *fix)
 {
     if (in_container(root))
-        buffer_add_text(fix, "Give the container a writable cgroup of its own, with Hutch as its "
-                             "only process, and a memory limit.");
+        buffer_add_text(fix, "The container needs a cgroup that Hutch may write, with Hutch as its "
+                             "only process.\nSee \"Hard limits\" in docs/containers.md. In a "
+                             "running container, only the server's own log can tell.");
     else if (!exists(root, "/sys/fs/cgroup/cgroup.controllers"))
         buffer_add_text(fix, "This host has cgroup v1, which is not delegated to users. Start "
                              "Hutch as root (its server and guests\n"
@@ -88,8 +95,7 @@ void diagnose_overlay(const char *root, const char *failure, struct buffer *fix)
         buffer_add_text(fix, "Load it:\n  sudo modprobe overlay\n"
                              "  echo overlay | sudo tee /etc/modules-load.d/overlay.conf");
     else if (in_container(root))
-        buffer_add_text(fix, "With Docker, add:\n  --security-opt seccomp=unconfined "
-                             "--security-opt apparmor=unconfined");
+        diagnose_container(root, fix);
     else
         buffer_add_text(
             fix,
@@ -118,6 +124,12 @@ void diagnose_uids(const char *root, uid_t uid, const char *user, struct buffer 
         buffer_add_text(fix,
                         "This user namespace has too few uids to spare. Start Hutch outside it, or "
                         "in a container that\nshares the host's, as with Docker's --userns=host.");
+        return;
+    }
+    if (in_container(root)) {
+        buffer_add_text(
+            fix,
+            "A container with no capabilities has no more uids to give; see docs/containers.md.");
         return;
     }
     if (!user) {
@@ -149,6 +161,8 @@ void diagnose_data_folder(const char *path, struct buffer *fix)
                  {V9FS_MAGIC, "9p"},
                  {RAMFS_MAGIC, "ramfs"},
                  {TMPFS_MAGIC, "tmpfs"}};
+    if (diagnose_container_capabilities("", fix))
+        buffer_add_text(fix, "Failing that: ");
     struct statfs disk = {0};
     (void)statfs(path, &disk);
     for (size_t i = 0; i < COUNT(unfit); i++)
@@ -158,5 +172,5 @@ void diagnose_data_folder(const char *path, struct buffer *fix)
         fix, "Name a folder on a local ext4, XFS or Btrfs disk that has room, with --data-dir.");
     if (disk.f_type == OVERLAYFS_SUPER_MAGIC)
         buffer_add_text(fix, "\nIn a container, that takes a volume. With Docker, add:\n"
-                             "  -v hutch:/data -e HUTCH_DATA_DIR=/data");
+                             "  -v hutch:/var/lib/hutch -e HUTCH_DATA_DIR=/var/lib/hutch");
 }

@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("agents", "guests", "harness", "host", "notebooks
 
 from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, DELEGATING_CGROUP, IS_ROOT, Account, Server  # noqa: E402
+from machines import installed_root  # noqa: E402, F401
 from notebooks import either, javascript, notebook, python  # noqa: E402, F401
 from operators import KINDS, each_operator, operator  # noqa: E402, F401
 from plans import other_model, planner  # noqa: E402, F401

@@ -10,6 +10,17 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="for the fault tests' random choices")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: has no short form, and runs only with --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        left_out = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
 def pytest_terminal_summary(terminalreporter):
     lines = [
         text

@@ -1,0 +1,11 @@
+/* Which of a container's restrictions keep Hutch from making sandboxes. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* root is as in diagnosis.h. */
+bool in_container(const char *root);
+/* Names each permission that is seen to be missing, or all of them if none is. */
+void diagnose_container(const char *root, struct buffer *fix);
+/* The part of that which concerns root. False if it found nothing to say. */
+bool diagnose_container_capabilities(const char *root, struct buffer *fix);
