@@ -142,7 +142,7 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-void folder_list(int folder, struct buffer *names)
+int folder_list(int folder, struct buffer *names)
 {
     struct dirent **entries = NULL;
     int count = scandirat(folder, ".", &entries, is_visible, alphasort);
@@ -151,6 +151,12 @@ void folder_list(int folder, struct buffer *names)
         free(entries[i]);
     }
     free(entries);
+    return count < 0 ? -1 : 0;
+}
+
+bool path_was_absent(void)
+{
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG;
 }
 
 struct span file_peek(int directory, const char *path, char *text, size_t capacity)

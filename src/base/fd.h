@@ -36,8 +36,10 @@ int file_read(int directory, const char *path, size_t limit, struct buffer *out,
 /* Durably, and so that a crash leaves the old content or the new. One writer at a time. */
 int file_replace(int directory, const char *name, struct span content, mode_t mode,
                  struct error *err);
-/* Adds each name in an open folder but the hidden ones, NUL-terminated and in order. */
-void folder_list(int folder, struct buffer *names);
+/* Adds each name in an open folder but the hidden ones, NUL-terminated and in order. Sets errno. */
+int folder_list(int folder, struct buffer *names);
+/* Whether the last call failed because its path leads nowhere, and not because of some fault. */
+bool path_was_absent(void);
 
 /* For kernel files, without allocating. Yields NUL-terminated text, empty on failure. */
 struct span file_peek(int directory, const char *path, char *text, size_t capacity);

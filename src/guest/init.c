@@ -437,7 +437,8 @@ static void greet(struct init *init, char **standby_command)
     struct error err;
     if (*standby_command && standby_start(standby_command, &init->child, init->streams, &err) < 0)
         fail(init, err.text);
-    (void)dup2(STDIN_FILENO, STDOUT_FILENO); /* gVisor's pipe has served; this is /dev/null */
+    if (dup2(STDIN_FILENO, STDOUT_FILENO) < 0) /* gVisor's pipe has served; this is /dev/null */
+        fail(init, "init cannot close its output");
     send_frame(init, FRAME_READY, (struct span){0});
 }
 
@@ -446,8 +447,11 @@ int main(int count, char **arguments)
     bool is_in_gvisor = count > 1 && strcmp(arguments[1], INIT_ON_STDIN) == 0;
     if (is_in_gvisor && settle_in_gvisor() < 0)
         return EXIT_FAILURE;
+    bool has_door = fcntl(INIT_DOOR_FD, F_GETFD) >= 0;
+    if (!has_door && errno != EBADF)
+        return EXIT_FAILURE;
     struct init init = {
-        .door = fcntl(INIT_DOOR_FD, F_GETFD) < 0 ? -1 : INIT_DOOR_FD,
+        .door = has_door ? INIT_DOOR_FD : -1,
         .streams = {-1, -1, -1, -1},
         .workspace = workspace_new(),
     };

@@ -468,6 +468,14 @@ def test_a_folder_that_cannot_be_shown_is_no_reason_to_run_bare(account):
     assert (done.stdout, f"{setup_dir}/wasm" in done.stderr) == ("", True), done
 
 
+def test_a_keeper_that_cannot_read_a_program_is_no_reason_to_run_bare(ordinary_account):
+    ordinary_account.install()
+    (ordinary_account.binary.parent / "libexec/hutch_sudo.sh").chmod(0)
+    words = ["run", "-", "--isolation", "wasm", "--setup-dir", share_wasm(ordinary_account)]
+    done = ordinary_account.hutch(*words, stdin="print('ran')")
+    assert (done.stdout, "hutch_sudo.sh" in done.stderr) == ("", True), done
+
+
 def test_required_cgroups_are_not_done_without(user):
     words = ["run", "-", "--isolation", "wasm", "--cgroups", "require", "--data-dir", "alone"]
     done = user.hutch(*words, stdin="print('ran')", env=user.variables, wrapper=WITHOUT_NAMESPACES)

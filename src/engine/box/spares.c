@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/timer.h"
 #include "engine/box/parts.h"
@@ -33,9 +34,10 @@ static void on_ready(UNUSED void *context)
 {
 }
 
-static void on_failed(UNUSED void *context, UNUSED struct pool *pool, UNUSED const char *why,
+static void on_failed(UNUSED void *context, UNUSED struct pool *pool, const char *why,
                       UNUSED bool out_of_memory)
 {
+    log_warning("cannot prepare a spare long-lived sandbox: %s", why);
 }
 
 static void on_refill(UNUSED evutil_socket_t fd, UNUSED short what, void *context)

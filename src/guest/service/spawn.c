@@ -94,8 +94,8 @@ pid_t spawn_fork(struct error *err)
     if (pid == 0) {
         sigset_t none;
         sigemptyset(&none);
-        (void)setsid();
-        (void)sigprocmask(SIG_SETMASK, &none, NULL);
+        if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+            _exit(EXIT_FAILURE);
     }
     return pid;
 }

@@ -423,6 +423,8 @@ static int settle_in(struct builder *builder, struct error *err)
         sizeof builder->brief)
         return error_set(err, EPROTO, "the keeper gave no brief");
     builder->brief.traits.landlock_abi = lockdown_landlock_abi();
+    if (builder->brief.traits.landlock_abi < 0)
+        return error_errno(err, "ask for Landlock's version");
     if (cgroup_create_for_templates(&builder->brief.cgroups, err) < 0)
         return error_result(err);
     for (size_t i = 0; i < MAX_TEMPLATES; i++)
@@ -432,7 +434,9 @@ static int settle_in(struct builder *builder, struct error *err)
         prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_errno(err, "set up the outer namespaces");
     /* Inherited: when the host runs short of memory, guests go first. It may already be higher. */
-    (void)file_set(AT_FDCWD, "/proc/self/oom_score_adj", err, "500");
+    if (file_set(AT_FDCWD, "/proc/self/oom_score_adj", err, "500") < 0 && err->code != EACCES &&
+        err->code != EPERM)
+        return error_result(err);
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
@@ -450,7 +454,7 @@ int builder_main(const struct builder_options *options)
     struct error err;
     int child_signals = settle_in(&builder, &err);
     if (child_signals < 0) {
-        notify_failure(CONTROL_FD, &err);
+        notify_failure(CONTROL_FD, NOTICE_FAILED, &err);
         return EXIT_FAILURE;
     }
     notify((struct notice){.type = NOTICE_UP, .traits = builder.brief.traits});

@@ -19,7 +19,8 @@ struct builder_brief {
 int keeper_main(const struct builder_options *options);
 int builder_main(const struct builder_options *options);
 
-void notify_failure(int server, const struct error *err);
+/* The type is NOTICE_FAILED or NOTICE_NO_NAMESPACES. */
+void notify_failure(int server, enum notice_type type, const struct error *err);
 
 /* The builder's children. Neither returns. */
 

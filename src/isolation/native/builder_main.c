@@ -4,9 +4,9 @@
 
 #include "isolation/native/builder.h"
 
-void notify_failure(int server, const struct error *err)
+void notify_failure(int server, enum notice_type type, const struct error *err)
 {
-    struct notice notice = {.type = NOTICE_FAILED, .error = *err};
+    struct notice notice = {.type = type, .error = *err};
     (void)packet_send(server, &notice, sizeof notice, NULL);
 }
 

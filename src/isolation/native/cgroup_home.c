@@ -140,6 +140,11 @@ static int add_hierarchy(struct cgroup_home *home, char *start_path, uid_t owner
     return index;
 }
 
+static bool is_withheld(int code)
+{
+    return code == ENOENT || code == EACCES || code == EPERM || code == EROFS;
+}
+
 static int open_v1(struct cgroup_home *home, struct span memberships, struct span mounts,
                    uid_t owner, struct error *err)
 {
@@ -149,7 +154,7 @@ static int open_v1(struct cgroup_home *home, struct span memberships, struct spa
             path ? add_hierarchy(home, path, owner, err)
                  : error_set(err, ENOENT, "the %s controller is not available to this process",
                              controller_names[controller]);
-        if (index < 0 && controller <= CONTROLLER_PIDS)
+        if (index < 0 && (controller <= CONTROLLER_PIDS || !is_withheld(err->code)))
             return index;
         home->tree.index[controller] = index < 0 ? -1 : index;
     }

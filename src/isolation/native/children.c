@@ -19,11 +19,11 @@
 
 #define TEMPLATE_SCRATCH_MB 256
 
-static void unblock_signals(void)
+static int unblock_signals(struct error *err)
 {
     sigset_t none;
     sigemptyset(&none);
-    (void)sigprocmask(SIG_SETMASK, &none, NULL);
+    return sigprocmask(SIG_SETMASK, &none, NULL) < 0 ? error_errno(err, "unblock signals") : 0;
 }
 
 /* Returns init's end of the door. The fork gets under way while we exec. */
@@ -94,8 +94,7 @@ _Noreturn void become_sandbox(const struct builder_options *options,
     struct error err;
     int stream = plan->stream;
     int door = plan->pauses; /* gVisor has no templates, and takes the number of their door */
-    unblock_signals();
-    if (furnish(options, plan, &err) < 0 ||
+    if (unblock_signals(&err) < 0 || furnish(options, plan, &err) < 0 ||
         (plan->template >= 0 && (door = order_fork(plan, &err)) < 0))
         goto failed;
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -123,8 +122,7 @@ _Noreturn void become_template(const struct builder_options *options,
 {
     static const int numbers[] = {0, 1, 2, TEMPLATE_ORDERS_FD, TEMPLATE_READY_FD};
     struct error err;
-    unblock_signals();
-    if (cgroup_enter_templates(plan->cgroups, &err) < 0) {
+    if (unblock_signals(&err) < 0 || cgroup_enter_templates(plan->cgroups, &err) < 0) {
         dprintf(plan->output, "%s\n", err.text);
         _exit(EXIT_FAILURE);
     }

@@ -14,10 +14,28 @@
 #define BLOCK_SIZE (MAPPED_IDS + 1)
 #define SYSTEM_IDS 65536U
 
-static bool is_in_map(const char *map_file, unsigned long first, unsigned long count)
+/* The calling process's own. */
+struct id_maps {
+    struct buffer uids;
+    struct buffer gids;
+};
+
+static void id_maps_drop(struct id_maps *maps)
 {
-    char text[4096];
-    struct span lines = file_peek(AT_FDCWD, map_file, text, sizeof text);
+    buffer_drop(&maps->uids);
+    buffer_drop(&maps->gids);
+}
+
+/* A kernel without user namespaces has none. */
+static int read_map(const char *path, struct buffer *map, struct error *err)
+{
+    return file_read(AT_FDCWD, path, MIB, map, err) < 0 && err->code != ENOENT ? error_result(err)
+                                                                               : 0;
+}
+
+static bool is_in_map(const struct buffer *map, unsigned long first, unsigned long count)
+{
+    struct span lines = buffer_span(map);
     for (struct span line; span_split(&lines, '\n', &line);) {
         char *rest = NULL;
         unsigned long start = strtoul(line.data, &rest, 10);
@@ -28,10 +46,9 @@ static bool is_in_map(const char *map_file, unsigned long first, unsigned long c
     return false;
 }
 
-static bool is_mapped(unsigned long first, unsigned long count)
+static bool is_mapped(const struct id_maps *maps, unsigned long first, unsigned long count)
 {
-    return is_in_map("/proc/self/uid_map", first, count) &&
-           is_in_map("/proc/self/gid_map", first, count);
+    return is_in_map(&maps->uids, first, count) && is_in_map(&maps->gids, first, count);
 }
 
 int host_ids_choose(struct host_ids *ids, struct error *err)
@@ -41,12 +58,16 @@ int host_ids_choose(struct host_ids *ids, struct error *err)
     *ids = (struct host_ids){.uid = geteuid(), .gid = getegid(), .count = 1, .root_ids = {0, 1}};
     if (ids->uid != 0)
         return 0;
+    AUTO(id_maps_drop) struct id_maps maps = {0};
+    if (read_map("/proc/self/uid_map", &maps.uids, err) < 0 ||
+        read_map("/proc/self/gid_map", &maps.gids, err) < 0)
+        return error_result(err);
     for (size_t i = 0; i < COUNT(candidates); i++) {
-        if (!is_mapped(candidates[i], BLOCK_SIZE))
+        if (!is_mapped(&maps, candidates[i], BLOCK_SIZE))
             continue;
         ids->uid = ids->gid = (uid_t)candidates[i];
         ids->count = MAPPED_IDS;
-        if (i == 0 && is_mapped(candidates[i] + SYSTEM_IDS, SYSTEM_IDS))
+        if (i == 0 && is_mapped(&maps, candidates[i] + SYSTEM_IDS, SYSTEM_IDS))
             ids->root_ids = (struct id_range){SYSTEM_IDS, SYSTEM_IDS};
         return 0;
     }
@@ -170,18 +191,23 @@ int host_ids_give_to_root_guest(const struct host_ids *ids, int folder)
     return ids->count > 1 ? fchownat(folder, "", guest, guest, AT_EMPTY_PATH) : 0;
 }
 
+static uid_t server_id(const struct host_ids *ids)
+{
+    return ids->count > 1 ? ids->uid + ids->count : (uid_t)-1;
+}
+
 uid_t host_ids_server(void)
 {
     struct host_ids ids;
-    return host_ids_choose(&ids, &(struct error){0}) == 0 && ids.count > 1 ? ids.uid + ids.count
-                                                                           : (uid_t)-1;
+    return host_ids_choose(&ids, &(struct error){0}) == 0 ? server_id(&ids) : (uid_t)-1;
 }
 
 int host_ids_shed_root(struct error *err)
 {
-    if (host_ids_choose(&(struct host_ids){0}, err) < 0)
+    struct host_ids ids;
+    if (host_ids_choose(&ids, err) < 0)
         return error_result(err);
-    uid_t id = host_ids_server();
+    uid_t id = server_id(&ids);
     if (id != (uid_t)-1 &&
         (setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0))
         return error_errno(err, "give up root");

@@ -67,7 +67,8 @@ static int write_command(const struct keeper *keeper, struct span realm, struct 
     return 0;
 }
 
-static int start_builder(struct keeper *keeper, struct span realm, int server, struct error *err)
+static int start_builder(struct keeper *keeper, struct span realm, int server,
+                         enum notice_type *failure, struct error *err)
 {
     struct ward *ward = keeper->wards;
     while (ward < keeper->wards + MAX_BUILDERS && ward->builder > 0)
@@ -89,9 +90,11 @@ static int start_builder(struct keeper *keeper, struct span realm, int server, s
                               .server = server};
     if (*builder_options_first(options.words, OPTION_ROOT_GUESTS))
         host_ids_add_subordinates(&plan.ids, options.user);
-    pid_t builder = cgroup_home_add_branch(&keeper->home, ward->branch, plan.ids.uid, err) < 0
-                        ? -1
-                        : realm_start(&plan, err);
+    pid_t builder = -1;
+    if (cgroup_home_add_branch(&keeper->home, ward->branch, plan.ids.uid, err) == 0) {
+        *failure = NOTICE_NO_NAMESPACES;
+        builder = realm_start(&plan, err);
+    }
     free(command);
     if (builder < 0) {
         cgroup_home_remove_branch(&keeper->home, ward->branch);
@@ -124,18 +127,22 @@ static bool take_order(struct keeper *keeper)
     AUTO(packet_fds_drop) struct packet_fds fds = {0};
     ssize_t size =
         packet_receive(CONTROL_FD, &message, sizeof message.order + MAX_COMMAND_SIZE, &fds);
+    if (size < 0 && errno == ENOMEM)
+        return true; /* the order is still there, and the server cannot do without us */
     if (size < (ssize_t)sizeof message.order || message.order.type > ORDER_FETCH || fds.count != 1)
         return false;
     struct buffer options = {.data = message.options, .size = (size_t)size - sizeof message.order};
     options.data[options.size] = '\0';
     struct error err = keeper->fault;
+    enum notice_type failure = NOTICE_FAILED;
     if (message.order.type == ORDER_FETCH && err.code == 0) {
         char **words = buffer_entries(&options);
         storage_fetch(keeper->options, &keeper->ids, words,
                       keeper->traits.has_disk_quotas ? message.order.shape.disk_mb : 0, fds.fd[0]);
         free(words);
-    } else if (err.code != 0 || start_builder(keeper, buffer_span(&options), fds.fd[0], &err) < 0) {
-        notify_failure(fds.fd[0], &err);
+    } else if (err.code != 0 ||
+               start_builder(keeper, buffer_span(&options), fds.fd[0], &failure, &err) < 0) {
+        notify_failure(fds.fd[0], failure, &err);
     }
     return true;
 }
@@ -168,12 +175,8 @@ static int survey_host(struct keeper *keeper, struct error *err)
 }
 
 /* Nothing of the operator's shell should show in a guest. */
-static void reset_inheritance(void)
+static int reset_inheritance(struct error *err)
 {
-    /* The raw call, with a zeroed action: the C library would refuse the signals that it reserves.
-     */
-    for (int number = 1; number < NSIG; number++)
-        (void)syscall(SYS_rt_sigaction, number, (uint64_t[4]){0}, NULL, sizeof(uint64_t));
     /* Blocked until the builder's own children: a service manager signals the whole group. */
     sigset_t stops;
     sigemptyset(&stops);
@@ -181,28 +184,38 @@ static void reset_inheritance(void)
     sigaddset(&stops, SIGINT);
     sigaddset(&stops, SIGHUP);
     sigaddset(&stops, SIGCHLD);
-    (void)sigprocmask(SIG_SETMASK, &stops, NULL);
-    (void)setsid();
+    if (sigprocmask(SIG_SETMASK, &stops, NULL) < 0 || setsid() < 0)
+        return error_errno(err, "detach the keeper");
+    /* The raw call, since the C library would refuse the signals that it reserves. */
+    for (int number = 1; number < NSIG; number++)
+        if (number != SIGKILL && number != SIGSTOP &&
+            syscall(SYS_rt_sigaction, number, (uint64_t[4]){0}, NULL, sizeof(uint64_t)) < 0)
+            return error_errno(err, "reset signal %d", number);
     (void)umask(022);
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    if (getrlimit(RLIMIT_STACK, &limit) == 0)
-        (void)setrlimit(RLIMIT_STACK, &(struct rlimit){8 * MIB, limit.rlim_max});
+    /* EPERM and EINVAL: the host allows less, and its limit stays. */
+    struct rlimit files;
+    struct rlimit stack;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0 || getrlimit(RLIMIT_STACK, &stack) < 0 ||
+        (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) < 0 &&
+         errno != EPERM) ||
+        (setrlimit(RLIMIT_STACK, &(struct rlimit){8 * MIB, stack.rlim_max}) < 0 && errno != EINVAL))
+        return error_errno(err, "reset the keeper's resource limits");
+    return 0;
 }
 
 int keeper_main(const struct builder_options *options)
 {
     static struct keeper keeper;
     keeper.options = options;
-    reset_inheritance();
-    if (survey_host(&keeper, &keeper.fault) == 0)
+    if (reset_inheritance(&keeper.fault) == 0 && survey_host(&keeper, &keeper.fault) == 0)
         keeper.fault.code = 0;
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     struct pollfd watched[] = {{CONTROL_FD, POLLIN, 0},
                                {signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK), POLLIN, 0}};
+    if (watched[1].fd < 0)
+        (void)error_errno(&keeper.fault, "watch for builders");
     while (TEMP_FAILURE_RETRY(poll(watched, COUNT(watched), -1)) > 0) {
         struct signalfd_siginfo signal;
         if (read(watched[1].fd, &signal, sizeof signal) > 0)

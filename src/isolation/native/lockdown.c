@@ -225,7 +225,7 @@ int lockdown_wasm(const int *folders, size_t count, struct error *err)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_errno(err, "protect the process");
-    if (lockdown_landlock_version() > 0 && allow_only_reading(folders, count, err) < 0)
+    if (lockdown_landlock_version() != 0 && allow_only_reading(folders, count, err) < 0)
         return error_result(err);
     return load_filter(wasm_filter, COUNT(wasm_filter), err);
 }

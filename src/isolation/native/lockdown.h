@@ -20,19 +20,20 @@ int lockdown_outer(bool for_gvisor, struct error *err);
  */
 int lockdown_template(struct error *err);
 
-/* Zero where Landlock is missing. */
+/* Zero where Landlock is missing, switched off or filtered out; -1 with errno after a fault. */
 static inline int lockdown_landlock_version(void)
 {
     enum { ASK_VERSION = 1 };
     long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, ASK_VERSION);
-    return abi > 0 ? (int)abi : 0;
+    bool is_absent = errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM || errno == EACCES;
+    return abi < 0 && is_absent ? 0 : (int)abi;
 }
 
 /* Zero too where it is so old that it would forbid moving files between folders. */
 static inline int lockdown_landlock_abi(void)
 {
     int abi = lockdown_landlock_version();
-    return abi >= 2 ? abi : 0;
+    return abi == 1 ? 0 : abi;
 }
 
 int lockdown_enter_cgroups(const int *entrances, size_t count, struct error *err);

@@ -34,7 +34,8 @@ static void on_notice(void *context, const struct notice *notice, int *fd)
     if (notice->type == NOTICE_UP && !realm->up) {
         realm->up = realm->was_ever_up = realm->isolation->has_worked = true;
         realm->events.up(realm->events.context, &notice->traits);
-    } else if (notice->type == NOTICE_FAILED) {
+    } else if (notice->type == NOTICE_FAILED || notice->type == NOTICE_NO_NAMESPACES) {
+        realm->lacks_namespaces = notice->type == NOTICE_NO_NAMESPACES;
         (void)error_set(&realm->failure, notice->error.code, "%.*s",
                         (int)sizeof notice->error.text - 1, notice->error.text);
     } else {
@@ -111,6 +112,7 @@ static int start_builder(struct realm *realm, struct error *err)
     if (socket < 0)
         return socket;
     (void)error_set(&realm->failure, ESRCH, "the builder stopped");
+    realm->lacks_namespaces = false;
     realm->builder = link_new(
         realm->isolation->loop, socket,
         (struct link_events){.notice = on_notice, .closed = on_builder_gone, .context = realm});

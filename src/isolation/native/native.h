@@ -21,8 +21,9 @@ struct realm {
     struct event *restart;
     bool was_ever_up;
     bool up;
-    unsigned dying;       /* sandboxes that are destroyed, and whose slots are not yet free */
-    struct error failure; /* the builder's last words */
+    unsigned dying;        /* sandboxes that are destroyed, and whose slots are not yet free */
+    struct error failure;  /* the builder's last words */
+    bool lacks_namespaces; /* they were a NOTICE_NO_NAMESPACES */
     struct template *templates[MAX_TEMPLATES];
 };
 

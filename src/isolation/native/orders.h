@@ -76,6 +76,7 @@ struct order {
 enum notice_type {
     NOTICE_UP,
     NOTICE_FAILED,
+    NOTICE_NO_NAMESPACES, /* a failure too, while making or furnishing a realm's namespaces */
     NOTICE_USAGE,
     NOTICE_SOCKET, /* carries the socket, or else has an error */
     NOTICE_FREED,

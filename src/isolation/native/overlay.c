@@ -38,14 +38,18 @@ static int make_folders(struct overlay_plan plan, struct error *err)
     if ((mkdirat(home, DISK_FILES, 0755) < 0 && errno != EEXIST) ||
         (mkdirat(home, "work", 0755) < 0 && errno != EEXIST))
         return error_errno(err, "make the sandbox's own layer");
-    /* A whiteout, only for tidiness. */
-    (void)mknodat(home, DISK_FILES LAYERS_FOLDER, S_IFCHR, 0);
+    /* A whiteout, only for tidiness. A full disk must still start, so that it can be emptied. */
+    if (mknodat(home, DISK_FILES LAYERS_FOLDER, S_IFCHR, 0) < 0 && errno != EEXIST &&
+        errno != ENOSPC && errno != EDQUOT && errno != EPERM)
+        return error_errno(err, "hide " LAYERS_FOLDER " with a whiteout");
     return 0;
 }
 
+/* Sets errno. */
 static bool has_snapshot_layer(unsigned index)
 {
-    AUTO(string_drop) char *path = string_format(STORAGE_FOLDER "/" STORAGE_LAYER, index);
+    char path[64];
+    (void)snprintf(path, sizeof path, STORAGE_FOLDER "/" STORAGE_LAYER, index);
     return access(path, F_OK) == 0;
 }
 
@@ -59,6 +63,8 @@ static int mount_layers(const struct builder_options *options, struct overlay_pl
     unsigned count = 0;
     while (has_snapshot_layer(count))
         count++;
+    if (!path_was_absent())
+        return error_errno(err, "look for the sandbox's snapshots");
     while (count > 0)
         buffer_printf(&settings, STORAGE_FOLDER "/" STORAGE_LAYER ":", --count);
     buffer_add_text(&settings, TOP_LAYER);
@@ -71,7 +77,9 @@ static int mount_layers(const struct builder_options *options, struct overlay_pl
                            plan.storage < 0 ? "" : ", which needs the data folder on a local disk");
     /* What overlayfs does, without failing, when it cannot make its working folder. */
     struct statvfs mounted;
-    if (statvfs(NEW_ROOT, &mounted) == 0 && mounted.f_flag & ST_RDONLY)
+    if (statvfs(NEW_ROOT, &mounted) < 0)
+        return error_errno(err, "look at the sandbox's root");
+    if (mounted.f_flag & ST_RDONLY)
         return error_set(err, EROFS,
                          "the sandbox's own layer cannot be written; free some space on the data "
                          "folder's disk");
@@ -126,7 +134,7 @@ static int take_host_folders(struct host_folders *folders, struct error *err)
 static int claim_child(int root, int parent, const char *path, const char *name, int flags)
 {
     int folder = file_open_within(root, path, O_PATH | O_DIRECTORY | flags);
-    if (folder >= 0)
+    if (folder >= 0 || !(path_was_absent() || errno == EACCES || errno == EXDEV))
         return folder;
     AUTO(string_drop) char *aside = string_format("%s.old", name);
     if (renameat(parent, name, parent, aside) < 0)

@@ -57,9 +57,9 @@ static _Noreturn void become_builder(const struct realm_plan *plan, const struct
             _exit(EXIT_FAILURE);
         execve(arguments[0], arguments, (char *[]){NULL});
         (void)error_errno(&err, "start the builder");
-        notify_failure(CONTROL_FD, &err);
+        notify_failure(CONTROL_FD, NOTICE_FAILED, &err);
     } else {
-        notify_failure(plan->server, &err);
+        notify_failure(plan->server, NOTICE_NO_NAMESPACES, &err);
     }
     _exit(EXIT_FAILURE);
 }

@@ -41,7 +41,9 @@ static int link_node_modules(const char *folder, struct error *err)
 {
     AUTO(fd_drop) int packages = file_open_within(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY);
     AUTO(buffer_drop) struct buffer listing = {0};
-    folder_list(packages, &listing);
+    if ((packages < 0 || folder_list(packages, &listing) < 0) && !path_was_absent() &&
+        errno != EACCES)
+        return error_errno(err, "list %s", folder);
     struct span names = buffer_span(&listing);
     for (struct span name; span_split(&names, '\0', &name);) {
         AUTO(string_drop) char *path = string_format("/node_modules/%s", name.data);

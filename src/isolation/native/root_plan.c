@@ -111,10 +111,18 @@ static int plan_copy(struct root_plan *plan, const char *source, const char *pat
     return 0;
 }
 
+/* Of the last call's path. Guests could not open it either. */
+static bool is_out_of_reach(void)
+{
+    return path_was_absent() || errno == EACCES;
+}
+
 static int plan_covers(struct root_plan *plan, struct error *err)
 {
     for (size_t i = 0; i < COUNT(hidden_settings); i++) {
         AUTO(string_drop) char *path = realpath(hidden_settings[i], NULL);
+        if (!path && !is_out_of_reach())
+            return error_errno(err, "look for %s", hidden_settings[i]);
         if (!path || !path_is_within(path, "/usr"))
             continue;
         int tree = mount_copy("/dev/null", MOUNT_DEVICE);
@@ -130,6 +138,8 @@ static int plan_system(struct root_plan *plan, struct error *err)
     for (size_t i = 0; i < COUNT(system_folders); i++) {
         char target[PATH_MAX];
         ssize_t size = readlink(system_folders[i], target, sizeof target);
+        if (size < 0 && errno != EINVAL && !path_was_absent())
+            return error_errno(err, "look at %s", system_folders[i]);
         if (size > 0)
             add_step(plan, (struct root_step){
                                .kind = STEP_LINK,
@@ -144,7 +154,10 @@ static int plan_system(struct root_plan *plan, struct error *err)
     for (size_t i = 0; i < COUNT(shared_settings); i++) {
         const char *path = shared_settings[i];
         struct stat status;
-        if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH))
+        bool exists = stat(path, &status) == 0;
+        if (!exists && !is_out_of_reach())
+            return error_errno(err, "look at %s", path);
+        if (!exists || !(status.st_mode & S_IROTH))
             continue;
         if ((S_ISDIR(status.st_mode) ? plan_mount(plan, path, MOUNT_READ_ONLY, err)
                                      : plan_copy(plan, path, path, err)) < 0)
@@ -176,16 +189,17 @@ int root_plan_programs(const struct builder_options *options, struct root_plan *
 {
     AUTO(fd_drop) int folder = open(options->programs, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO(buffer_drop) struct buffer listing = {0};
-    if (folder < 0)
+    if (folder < 0 || folder_list(folder, &listing) < 0)
         return error_errno(err, "open %s", options->programs);
-    folder_list(folder, &listing);
     struct span names = buffer_span(&listing);
     for (struct span name; span_split(&names, '\0', &name);) {
         AUTO(string_drop) char *source = string_format("%s/%s", options->programs, name.data);
         AUTO(string_drop) char *path = string_format(GUEST_PROGRAMS "/%s", name.data);
         struct stat status;
-        if (stat(source, &status) == 0 && S_ISREG(status.st_mode) &&
-            plan_copy(plan, source, path, err) < 0)
+        bool exists = stat(source, &status) == 0;
+        if (!exists && !path_was_absent())
+            return error_errno(err, "look at %s", source);
+        if (exists && S_ISREG(status.st_mode) && plan_copy(plan, source, path, err) < 0)
             return error_result(err);
     }
     return plan_ca_bundle(options, plan, err);

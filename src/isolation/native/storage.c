@@ -74,9 +74,10 @@ static int guard_repository(struct gathering *gathering, int folder, unsigned in
     for (size_t i = 0; i < COUNT(guarded); i++) {
         AUTO(fd_drop) int part = file_open_beneath(folder, guarded[i].path, O_PATH);
         struct stat status;
-        if (fstat(part, &status) < 0)
+        if (part < 0 && path_was_absent())
             continue;
-        if (add_part(gathering, part, S_ISDIR(status.st_mode) ? guarded[i].access : MOUNT_READ_ONLY,
+        if (part < 0 || fstat(part, &status) < 0 ||
+            add_part(gathering, part, S_ISDIR(status.st_mode) ? guarded[i].access : MOUNT_READ_ONLY,
                      string_format(STORAGE_MOUNT "/%s", index, guarded[i].path)) < 0)
             return -1;
     }

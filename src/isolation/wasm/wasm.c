@@ -147,10 +147,11 @@ static void run_bare(struct wasm_realm *realm, const struct error *why)
     realm->events.up(realm->events.context, &traits);
 }
 
-/* Once the host has allowed a realm, a failure is a fault, and no reason to do without. */
-static bool may_be_refused(const struct wasm *wasm, const struct error *why)
+/* A failure at another step, or once the host has allowed a realm, is no reason to do without. */
+static bool may_be_refused(const struct wasm *wasm, const struct realm *failed)
 {
-    return wasm->may_run_bare && !wasm->native->has_worked && is_refusal(why->code);
+    return wasm->may_run_bare && !wasm->native->has_worked && failed->lacks_namespaces &&
+           is_refusal(failed->failure.code);
 }
 
 /* The probe goes on living, and restarting, until the realm is closed. It is heard once. */
@@ -170,7 +171,7 @@ static void on_probe_up(void *realm, UNUSED const struct isolation_traits *trait
 static void on_probe_down(void *context, const struct error *why, UNUSED bool final)
 {
     struct wasm_realm *realm = context;
-    if (!may_be_refused(realm->wasm, why)) {
+    if (!may_be_refused(realm->wasm, realm->probe)) {
         report_failure(realm);
         return;
     }
@@ -184,7 +185,7 @@ static void on_wrapper_down(void *context, const struct error *why, bool final)
     struct wasm_realm *realm = context;
     struct realm_events probing = {.up = on_probe_up, .down = on_probe_down, .context = realm};
     realm->failure = *why;
-    if (!final || !may_be_refused(realm->wasm, why))
+    if (!final || !may_be_refused(realm->wasm, realm->wrapper))
         realm->events.down(realm->events.context, why, final);
     else if (realm->wasm->host_refuses)
         run_bare(realm, why);

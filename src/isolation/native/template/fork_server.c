@@ -154,7 +154,8 @@ static void settle_late_fork(const struct fork_server *server, const struct fork
         _exit(EXIT_FAILURE);
     }
     struct door_message joined = {.type = DOOR_JOINED};
-    (void)packet_send(report, &joined, sizeof joined, NULL);
+    if (packet_send(report, &joined, sizeof joined, NULL) < 0)
+        _exit(EXIT_FAILURE);
     fd_drop(&report);
     if (prctl(PR_SET_DUMPABLE, 1) < 0)
         _exit(EXIT_FAILURE);

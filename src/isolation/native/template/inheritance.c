@@ -162,7 +162,9 @@ static int renew_descriptor(const struct inheritance *inheritance, int fd)
         return 0;
     case KEPT_PIPE_READER:
     case KEPT_PIPE_WRITER:
-        return fcntl(fd, F_GETFD) >= 0 ? 0 : renew_pipe(inheritance, fd);
+        if (fcntl(fd, F_GETFD) >= 0)
+            return 0;
+        return errno == EBADF ? renew_pipe(inheritance, fd) : -1;
     case KEPT_EVENTFD:
         fresh = set_aside(eventfd((unsigned)kept->count, 0));
         break;

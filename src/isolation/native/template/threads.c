@@ -172,13 +172,13 @@ int threads_resume(struct error *err)
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
-    (void)sigprocmask(SIG_SETMASK, &all, &previous);
+    if (sigprocmask(SIG_SETMASK, &all, &previous) < 0)
+        return error_errno(err, "block signals");
     for (unsigned i = 0; i < atomic_load(&lot.parked); i++) {
         struct parked_thread *thread = &lot.threads[i];
         if (clone(wake, thread->first_stack + sizeof thread->first_stack, flags, thread,
                   thread->identity.tid, thread->identity.tls, NULL) < 0)
             return error_errno(err, "restart the interpreter's threads");
     }
-    (void)sigprocmask(SIG_SETMASK, &previous, NULL);
-    return 0;
+    return sigprocmask(SIG_SETMASK, &previous, NULL) < 0 ? error_errno(err, "unblock signals") : 0;
 }
