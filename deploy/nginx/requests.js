@@ -12,6 +12,7 @@ const IDS_IN_BODY = ["sandbox", "snapshot", "templateID", "project_upload", "sou
 const STARTS = /^(?:\/v[12])?\/(?:sandboxes|agent-runs|agent-inits)$/;
 const STOCK_TEMPLATES = ["base", "code-interpreter-v1"];
 const FORM_HEAD_SIZE = 16384;
+const MAX_PARSED_SIZE = 262144;
 
 // Any one node's answer to these would be a part that looks like the whole.
 const OF_ONE_NODE = [
@@ -70,13 +71,25 @@ function parseObject(text) {
   }
 }
 
+// Parsing takes twenty times a body's size in memory, and anybody may send one. So a large body
+// is only searched for the first string under each name, at whatever depth.
+function readMembers(r, names) {
+  const body = readBody(r);
+  const text = body.toString();
+  if (body.length <= MAX_PARSED_SIZE) return parseObject(text);
+  const members = names
+    .map((name) => new RegExp(`"${name}"\\s{0,99}:\\s{0,99}(?:true|"(?:[^"\\\\]|\\\\.){0,256}")`))
+    .map((pattern) => (pattern.exec(text) || [])[0]);
+  return parseObject(`{${members.filter(Boolean).join(",")}}`);
+}
+
 function wishOfRock(r) {
   let id = r.args.sandbox_id;
   if (pathOf(r) === ROCK + "upload") {
     const part = /; name="?sandbox_id"?\r\n(?:[^\r]+\r\n)*\r\n([^\r]*)\r\n/;
     id = (part.exec(readBody(r, FORM_HEAD_SIZE).toString()) || [])[1];
   } else if (r.method === "POST") {
-    id = parseObject(readBody(r).toString()).sandbox_id;
+    id = readMembers(r, ["sandbox_id"]).sandbox_id;
   }
   if (isId(id)) return { name: nameIn(id) };
   return typeof id === "string" && id ? { key: id } : {};
@@ -88,9 +101,9 @@ function wishOfMcp(r) {
 }
 
 function wishOfStart(r) {
-  const body = parseObject(readBody(r).toString());
+  const body = readMembers(r, IDS_IN_BODY.concat(["replay", "resume"]));
   const id = IDS_IN_BODY.map((name) => body[name])
-    .concat([Object(body.model).replay])
+    .concat([Object(body.model).replay, body.replay])
     .find(isId);
   if (id) return { name: nameIn(id) };
   if (body.resume === true) return { needsName: true };

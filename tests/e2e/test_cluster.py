@@ -377,8 +377,9 @@ def test_a_sandbox_that_rocks_client_names_is_found_again(cluster):
         for route, fields in [
             ("start", {"image": "python:3.11"}),
             ("write_file", {"path": "/note", "content": name}),
+            ("write_file", {"path": "/large", "content": '"sandbox_id": "é"' * 20_000}),
         ]:
-            reply = ok(cluster.post(f"{PREFIX}/{route}", {"sandbox_id": name, **fields}))
+            reply = ok(cluster.post(f"{PREFIX}/{route}", {**fields, "sandbox_id": name}))
             assert reply["status"] == "Success", reply
         query = urllib.parse.urlencode({"sandbox_id": name})
         assert ok(cluster.get(f"{PREFIX}/is_alive?{query}"))["result"]["is_alive"]
@@ -458,16 +459,12 @@ class Load:
 
         wait_until(is_reached, f"{count} more runs have ended")
 
-    def hold_a_run_on(self, node):
-        """It goes through the pool, where nginx could be tempted to repeat it."""
-
-        def holds_one():
-            token = f"held-{next(self.numbers)}"
+    def hold_a_run_on_each_node(self):
+        """They go through the pool, where nginx could be tempted to repeat them."""
+        for token in [f"held-{number}" for number in range(len(NAMES))]:
             self.jobs.append(self.pool.submit(self.run, token))
-            wait_until(lambda: token in self.witness.begun, "the held run begins")
-            return node.server.status()["running"] > 0
-
-        wait_until(holds_one, f"a run is held on {node.name}")
+            wait_until(lambda token=token: token in self.witness.begun, "the held run begins")
+        assert all(node.server.status()["running"] for node in self.cluster.nodes.values())
 
     def tally(self):
         """Checks that no run began twice, and that each one answered had begun."""
@@ -509,7 +506,7 @@ def test_a_node_is_killed_under_load(cluster, witness, boxes, size, seed, report
         witness.begun.clear()
         witness.released.clear()
         with Load(cluster, witness, clients=0) as load:
-            load.hold_a_run_on(node)
+            load.hold_a_run_on_each_node()
             load.jobs += [load.pool.submit(load.work) for _ in range(clients)]
             load.go_on_for(chance.randint(1, 2) * size(short=10, full=100))
             node.server.kill()
