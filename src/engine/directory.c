@@ -27,7 +27,7 @@ struct port_dial {
     struct port_dial_events events;
 };
 
-void directory_add(struct directory *directory, const struct key *key, struct listing *listing,
+void directory_add(struct directory *directory, struct key *key, struct listing *listing,
                    struct guest *guest, struct gateway *const *gateway)
 {
     *listing = (struct listing){

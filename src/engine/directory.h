@@ -15,8 +15,8 @@ struct port_token;
 /* Part of whatever owns the guest. Zeroed is unlisted. */
 struct listing {
     LIST_ENTRY(listing) entry;
-    struct id id;          /* kept after the listing is removed */
-    const struct key *key; /* whose it is; NULL for the engine's own */
+    struct id id;    /* kept after the listing is removed */
+    struct key *key; /* whose it is; NULL for the engine's own */
     struct guest *guest;
     struct gateway *const *gateway;
     LIST_HEAD(, port_dial) dials;
@@ -33,7 +33,7 @@ struct directory {
 };
 
 /* Gives the listing its id. `gateway` is where the owner keeps the sandbox's, which may be NULL. */
-void directory_add(struct directory *directory, const struct key *key, struct listing *listing,
+void directory_add(struct directory *directory, struct key *key, struct listing *listing,
                    struct guest *guest, struct gateway *const *gateway);
 /* NULL if there is none. Do not keep the result beyond this turn of the loop. */
 struct listing *directory_find(const struct directory *directory, const struct key *key,

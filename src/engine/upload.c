@@ -59,7 +59,12 @@ struct upload upload_begin(const struct store *store, const struct key *owner,
 
 void upload_add(struct upload *upload, struct span bytes)
 {
+    unsigned quota = upload->owner->terms.quotas[TALLY_SANDBOX_DISK_MB];
     upload->size += bytes.size;
+    if (upload->fault.code == 0 && upload->size > (uint64_t)quota * MIB)
+        (void)error_set(&upload->fault, EFBIG,
+                        "the archive is over the quota sandbox_disk_mb of the key %s, which is %u",
+                        upload->owner->name, quota);
     if (upload->fault.code == 0 &&
         store_check_archive(upload->store, upload->size, upload->max_mb, &upload->fault) == 0 &&
         fd_write_all(upload->file, bytes.data, bytes.size) < 0)

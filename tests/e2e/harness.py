@@ -290,7 +290,7 @@ class Server:
         view.key = secret
         return view
 
-    def with_new_key(self, name, **terms):
+    def with_new_key(self, name, /, **terms):
         response = self.post("/v1/keys", {"name": name, **terms})
         assert response.status == 201, response.body
         return self.as_key(response.json["secret"])

@@ -65,7 +65,8 @@ def fix_the_bug(server, agent, project):
     assert changed == ["--- a/calc.py", "+++ b/calc.py", "-    return a - b", "+    return a + b"]
     assert done["score"]["exit_code"] == 0 and done["refused_hosts"] == []
     assert server.get(f"/v1/agents/{agent}").json["installed"]
-    assert server.post("/v1/agent-inits", {"agent": agent}).json["installed_before"]
+    another_key = server.with_new_key(f"for-{run.id}")
+    assert another_key.post("/v1/agent-inits", {"agent": agent}).json["installed_before"]
     return run, done
 
 

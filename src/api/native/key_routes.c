@@ -5,6 +5,7 @@
 #include "api/callers.h"
 #include "api/native/box_call.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "engine/upload.h"
 
@@ -63,8 +64,9 @@ static void on_finished(void *context)
 
 /* The secret may be NULL. */
 static struct exchange *store(struct api *api, struct http_request *request, struct key *key,
-                              const char *secret)
+                              const char *deed, const char *secret)
 {
+    log_info("the key %s has %s the key %s", api_key_of(request)->name, deed, key->name);
     struct exchange *exchange = NEW(struct exchange);
     *exchange = (struct exchange){.api = api, .request = request, .status = 200};
     write_key(&exchange->reply, key, secret);
@@ -93,7 +95,7 @@ static void create(struct api *api, struct http_request *request)
         return;
     }
     key_issue_secret(key, &secret);
-    struct exchange *exchange = store(api, request, key, secret.data);
+    struct exchange *exchange = store(api, request, key, "made", secret.data);
     exchange->created = key;
     exchange->status = 201;
 }
@@ -161,7 +163,7 @@ static void update(struct api *api, struct http_request *request)
     /* Or a request whose body is yet to come would still be an admin's. */
     if (was_admin && !key_may(key, RIGHT_ADMIN))
         api_hang_up_on(api, key, false, request);
-    (void)store(api, request, key, NULL);
+    (void)store(api, request, key, "changed", NULL);
 }
 
 static void rotate(struct api *api, struct http_request *request)
@@ -172,7 +174,7 @@ static void rotate(struct api *api, struct http_request *request)
         return;
     key_issue_secret(key, &secret);
     api_hang_up_on(api, key, false, request);
-    (void)store(api, request, key, secret.data);
+    (void)store(api, request, key, "rotated", secret.data);
 }
 
 static void shut_out(struct api *api, const struct http_request *request, struct key *key)
@@ -189,7 +191,7 @@ static void revoke_key(struct api *api, struct http_request *request)
     if (!key)
         return;
     shut_out(api, request, key);
-    (void)store(api, request, key, NULL);
+    (void)store(api, request, key, "revoked", NULL);
 }
 
 static void delete_key(struct api *api, struct http_request *request)
@@ -212,7 +214,7 @@ static void delete_key(struct api *api, struct http_request *request)
     models_delete_recordings(api->models, key);
     upload_delete_all_of(engine_store(api->engine), key);
     keys_remove(engine_keys(api->engine), key);
-    (void)store(api, request, key, NULL);
+    (void)store(api, request, key, "deleted", NULL);
 }
 
 #define ROUTE(verb, where, ...)                                                                    \

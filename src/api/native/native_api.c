@@ -159,6 +159,7 @@ const struct route native_routes[] = {
      .refuse = native_refuse},
     {.method = "GET",
      .path = "/metrics",
+     .access = ACCESS_ADMIN,
      .is_polled = true,
      .handle = native_get_metrics,
      .refuse = native_refuse},

@@ -15,7 +15,8 @@ void port_write_refusal(struct buffer *out, struct refusal refusal)
                   "Content-Type: application/json\r\nX-Content-Type-Options: nosniff\r\n"
                   "Content-Length: %zu\r\n\r\n%s",
                   refusal.status, refusal.status == 401 ? "WWW-Authenticate: Bearer\r\n" : "",
-                  refusal.status == 503 ? "Retry-After: 1\r\n" : "", body.size, body.data);
+                  refusal.status == 503 || refusal.status == 429 ? "Retry-After: 1\r\n" : "",
+                  body.size, body.data);
 }
 
 static bool refuse(struct port_admission *admission, unsigned status, const char *code,

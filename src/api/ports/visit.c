@@ -26,6 +26,7 @@ struct visit {
     struct buffer received;
 
     /* Once admitted. */
+    struct key *key; /* whose open requests it is among; may be NULL */
     struct id id;
     uint16_t port;
     struct port_dial *dial;
@@ -56,6 +57,8 @@ static void end(void *context)
     socket_reset(&visit->guest);
     TAILQ_REMOVE(&visit->visits->all, visit, entry);
     visit->visits->count--;
+    if (visit->key)
+        visit->key->used[TALLY_OPEN_REQUESTS]--;
     free(visit);
 }
 
@@ -190,6 +193,14 @@ static void admit(struct visit *visit, const struct http_head *head, struct span
                              PORT_MAX_VISITS));
         return;
     }
+    struct key *key = admission.listing->key;
+    struct error err;
+    if (key && key_check_quota(key, TALLY_OPEN_REQUESTS, 1, &err) < 0) {
+        on_refused(visit, (struct refusal){429, "quota_exceeded", err.text});
+        return;
+    }
+    if ((visit->key = key))
+        key->used[TALLY_OPEN_REQUESTS]++;
     visit->id = admission.listing->id;
     visit->port = admission.port;
     visit->exchange = port_exchange_new(head, admission.body, admission.secrets, rest);

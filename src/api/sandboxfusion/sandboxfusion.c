@@ -10,10 +10,10 @@ static void refuse(struct http_request *request, struct refusal refusal)
     buffer_add_text(&body, "{");
     json_write_text_member(&body, "detail", refusal.message);
     buffer_add_text(&body, "}");
-    if (refusal.status == 503)
+    bool may_pass = refusal.status == 503 || refusal.status == 429;
+    if (may_pass)
         http_ask_to_retry(request, 1);
-    api_reply_json(request, refusal.status == 503 || refusal.status == 429 ? 504 : refusal.status,
-                   &body);
+    api_reply_json(request, may_pass ? 504 : refusal.status, &body);
 }
 
 /* What a client makes of http://USER:PASSWORD@HOST. */
