@@ -218,11 +218,16 @@ def check_a_killed_server_is_replaced():
 
 def check_a_lost_nodes_items_can_be_repeated():
     lost = second.node_id
-    items = lose("lost", ITEMS, lambda: machines.remove_node(second, False), retries=1)
+
+    def remove():
+        machines.remove_node(second, allow_graceful=False)
+        # An actor outlives its node by a moment, in which it could finish its items.
+        until(lambda: not is_up("second/private/1"))
+
+    items = lose("lost", ITEMS, remove, retries=1)
     assert {(item.node, item.error) for item in items} == {(first.node_id, None)}
     assert len(list(HOME.glob(f"lost-*-{lost}"))) == PER_NODE
     assert cluster.nodes == [first.node_id]
-    until(lambda: not is_up("second/private/1"))
 
 
 def check_closing_stops_private_servers():
