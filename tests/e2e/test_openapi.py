@@ -246,3 +246,21 @@ def test_environment_exchanges_match_the_schemas(start_server, document):
             refusal = server.post(path.format(name="a"), {"unknown": 1})
             schema = request["schema"]["$ref"].split("/")[-1]
             assert choices_in(refusal) == set(properties(document, schema))
+
+
+def test_every_refusal_in_the_source_has_its_code_listed(document):
+    sources = [*API_SOURCE.glob("*.c"), *API_SOURCE.glob("native/*.c")]
+    source = "".join(path.read_text() for path in sources)
+    codes = set(re.findall(r'\b[345]\d\d,\s*"([a-z_]+)"', source))
+    assert "not_found" in codes
+    assert codes <= set(properties(document, "Error")["error"]["properties"]["code"]["enum"])
+
+
+def test_every_route_allows_for_the_refusals_that_all_share(document):
+    lacking = [
+        (method, path)
+        for path, item in document["paths"].items()
+        for method, operation in item.items()
+        if method != "parameters" and "default" not in operation["responses"]
+    ]
+    assert lacking == []
