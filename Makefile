@@ -78,8 +78,9 @@ test-crashes: test-build
 test-fuzz: test-build
 	$(IN_FULL) tests/e2e/test_fuzz.py
 
-test-schema: test-build
-	$(IN_FULL) tests/e2e/test_schema.py
+test-schema: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
+test-schema: sanitize-build
+	HUTCH_BINARY="$(CURDIR)/build-sanitize/hutch" $(IN_FULL) tests/e2e/test_schema.py
 
 test-vm: test-build
 	$(IN_FULL) tests/e2e/test_vm.py
@@ -108,7 +109,7 @@ bench:
 	@scripts/bench.sh
 
 clean:
-	rm -rf build build-sanitize build-install build-deb
+	rm -rf build build-sanitize build-fuzz build-install build-deb
 
 distclean: clean
 	rm -rf .tools node_modules

@@ -83,6 +83,7 @@ custom_target(
 
 if get_option('tests')
   subdir('tests/unit')
+  subdir('tests/fuzz')
 endif
 if get_option('bench')
   subdir('bench')

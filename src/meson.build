@@ -421,6 +421,43 @@ template_sources = files(
 template_library = confined + {'link_with': confined_base, 'name_prefix': ''}
 dl = compiler.find_library('dl', required: false)
 
+# The fuzzers link these two too.
+builder_parts = files(
+  'isolation/native/census.c',
+  'isolation/native/cgroup.c',
+  'isolation/native/cgroup_home.c',
+  'isolation/native/children.c',
+  'isolation/native/identity.c',
+  'isolation/native/keeper.c',
+  'isolation/native/mounts.c',
+  'isolation/native/network.c',
+  'isolation/native/options.c',
+  'isolation/native/overlay.c',
+  'isolation/native/quota.c',
+  'isolation/native/realm_start.c',
+  'isolation/native/root.c',
+  'isolation/native/root_plan.c',
+  'isolation/native/storage.c',
+  'isolation/native/storage_usage.c',
+)
+
+image_parts = files(
+  'guest/image/blob.c',
+  'guest/image/budget.c',
+  'guest/image/bundle.c',
+  'guest/image/decompress.c',
+  'guest/image/entry.c',
+  'guest/image/layer.c',
+  'guest/image/manifest.c',
+  'guest/image/platform.c',
+  'guest/image/progress.c',
+  'guest/image/reference.c',
+  'guest/image/registry.c',
+  'guest/image/source.c',
+  'guest/image/tar.c',
+  'guest/image/tree.c',
+)
+
 helper_programs = [
   executable(
     'hutch-init',
@@ -476,22 +513,7 @@ helper_programs = [
     'hutch-builder',
     'isolation/native/builder.c',
     'isolation/native/builder_main.c',
-    'isolation/native/census.c',
-    'isolation/native/cgroup.c',
-    'isolation/native/cgroup_home.c',
-    'isolation/native/children.c',
-    'isolation/native/identity.c',
-    'isolation/native/keeper.c',
-    'isolation/native/mounts.c',
-    'isolation/native/network.c',
-    'isolation/native/options.c',
-    'isolation/native/overlay.c',
-    'isolation/native/quota.c',
-    'isolation/native/realm_start.c',
-    'isolation/native/root.c',
-    'isolation/native/root_plan.c',
-    'isolation/native/storage.c',
-    'isolation/native/storage_usage.c',
+    builder_parts,
     kwargs: static_program,
   ),
   # It loads Wasmtime, so it cannot be static.
@@ -527,22 +549,9 @@ helper_programs = [
   # The exception: it runs only on the host's /usr, and is shown HUTCH_LIBRARY_FOLDER.
   executable(
     'hutch-image',
-    'guest/image/blob.c',
-    'guest/image/budget.c',
-    'guest/image/bundle.c',
-    'guest/image/decompress.c',
     'guest/image/download.c',
-    'guest/image/entry.c',
-    'guest/image/layer.c',
     'guest/image/main.c',
-    'guest/image/manifest.c',
-    'guest/image/platform.c',
-    'guest/image/progress.c',
-    'guest/image/reference.c',
-    'guest/image/registry.c',
-    'guest/image/source.c',
-    'guest/image/tar.c',
-    'guest/image/tree.c',
+    image_parts,
     dependencies: image_libraries,
     kwargs: confined + {'link_with': confined_base},
   ),

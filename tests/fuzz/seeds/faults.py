@@ -1,0 +1,3 @@
+"""Inputs that once found a fault, by target. Every run replays them."""
+
+FAULTS = {}
