@@ -65,6 +65,7 @@ class Fuzzer:
         """Returns libFuzzer's report. Each run begins by replaying the seeds and past faults."""
         command = [program(self.target.program), self.name, "corpus", "seeds", *options]
         command += ["-dict=dictionary", "-max_len=8192", "-timeout=60", "-close_fd_mask=3"]
+        command += ["-len_control=50", "-mutate_depth=2"]
         # Looking for leaks after each input is slow. ASan still does as the program exits.
         command += ["-detect_leaks=0", "-print_final_stats=1", "-print_funcs=0", "-reload=0"]
         variables = {

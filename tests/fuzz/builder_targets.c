@@ -29,7 +29,7 @@ long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 /* NOLINTEND */
 
 /* builder_main.c's, which is not linked. */
-void notify_failure(UNUSED int server, const struct error *err)
+void notify_failure(UNUSED int server, UNUSED enum notice_type type, const struct error *err)
 {
     disprove(err->text, __FILE__, __LINE__);
 }
