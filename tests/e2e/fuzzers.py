@@ -78,10 +78,10 @@ class Fuzzer:
         assert done.returncode == 0, f"in {self.folder}:\n{report[-8000:]}"
         return report
 
-    def edges(self, report):
-        """How many of its sources' edges were covered, and how many there are."""
+    def coverage(self, report):
+        """Of its sources: functions entered, all functions, edges covered, and all edges."""
         counts = [
-            (int(covered), int(total))
+            (int(covered) > 0, 1, int(covered), int(total))
             for covered, total, path in FUNCTION.findall(report)
             if (BUILD / path).resolve() in self.sources
         ]

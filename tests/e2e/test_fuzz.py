@@ -37,6 +37,6 @@ def test_target(name, size, seed, report, tmp_path):
     log = fuzzer.run(f"-seed={seed}", *size(short=short, full=full))
     assert statistic(log, "accepted") > 0, "the parser refuses even its seeds"
     if size(short=False, full=True):
-        covered, total = fuzzer.edges(log)
+        coverage = "{:>4} of {:>3} functions {:>5} of {:>5} edges".format(*fuzzer.coverage(log))
         inputs = statistic(log, "number_of_executed_units")
-        report(f"{name:20} {inputs:>10,} inputs {covered:>6} of {total:>5} edges")
+        report(f"{name:20} {inputs:>10,} inputs {coverage}")

@@ -163,13 +163,13 @@ static bool fuzz_python_literal(struct span input)
     if (!json_check(input, &value, &(struct json_fault){0}))
         return false;
     python_literal_write(&literal, value);
-    char quote = 0;
+    int quote = 0;
     for (const char *at = literal.data; at < literal.data + literal.size; at++) {
         PROVE(*at != '\0' && *at != '\n' && *at != '\r');
         if (quote && *at == '\\')
             at++;
         else if (quote ? *at == quote : *at == '"' || *at == '\'')
-            quote = quote ? 0 : *at;
+            quote = quote ? 0 : *at == '"' ? '"' : '\'';
         else
             PROVE(quote || strchr("0123456789.+-eE[]{},: TrueFalseNone", *at));
     }

@@ -75,7 +75,7 @@ static int brisk(int socket)
 static void add_expanded(const struct play *play, struct buffer *out, struct span text)
 {
     for (size_t i = 0; i < text.size; i++) {
-        char name = text.data[i] == '$' && i + 1 < text.size ? text.data[i + 1] : '\0';
+        int name = text.data[i] == '$' && i + 1 < text.size ? (unsigned char)text.data[i + 1] : 0;
         const char *value = name == 'S'   ? play->sandbox
                             : name == 'T' ? play->token
                             : name == 'I' ? play->id
