@@ -2,10 +2,12 @@
 
 import os
 import re
+import subprocess
+import tempfile
 
 import pytest
 
-from harness import guest_node
+from harness import guest_node, guest_python
 from operators import KINDS, Operator
 from sandboxes import Sandbox
 
@@ -119,6 +121,13 @@ def test_named_interpreter_is_missing(account):
     done = account.hutch("doctor", "--node", "/absent/node")
     assert done.returncode == 1
     assert re.search("fix: /absent/node .*install", done.stdout)
+
+
+def test_an_interpreter_under_tmp_is_no_fault_of_the_data_folder(account):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        subprocess.run([guest_python(), "-m", "venv", "--without-pip", f"{folder}/v"], check=True)
+        done = account.hutch("doctor", "--python", f"{folder}/v/bin/python")
+    assert (done.returncode, findings(done)["data folder"][0]) == (0, "ok"), done.stdout
 
 
 def test_host_without_node(ordinary_account):
