@@ -26,6 +26,8 @@ KEY = "e2b_" + "5e" * 20
 PATIENCE_S = 60
 # A folder of cgroup v2 that offers its controllers. Each Hutch then gets a cgroup of its own there.
 DELEGATING_CGROUP = os.environ.get("HUTCH_TEST_CGROUP")
+# A Python without packages for the guests, where importing pandas in each server costs too much.
+BARE_PYTHON = os.environ.get("HUTCH_TEST_BARE_PYTHON")
 
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|: runtime error: ")
 LISTENING = re.compile(r"^hutch: listening on http://(.+):(\d+)$", re.MULTILINE)
@@ -55,6 +57,8 @@ def artifacts(reply):
 @functools.cache
 def guest_python():
     """The system's comes first, since another user may be unable to read the one on PATH."""
+    if BARE_PYTHON:
+        return BARE_PYTHON
     probe = (
         "import sys; from importlib.util import find_spec; print(sys.executable); "
         "sys.exit(not all(map(find_spec, ['numpy', 'pandas', 'matplotlib', 'requests'])))"
@@ -304,7 +308,11 @@ class Server:
         """Waits for those that start with the server; the rest stay idle until needed."""
 
         def all_ready():
-            states = {template["state"] for template in self.status()["templates"]}
+            states = {
+                template["state"]
+                for template in self.status()["templates"]
+                if not (BARE_PYTHON and template["name"] == "python-data")
+            }
             assert "unavailable" not in states, self.log
             return states - {"idle"} == {"ready"}
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from guests import Guest
-from harness import files, wait_until
+from harness import DELEGATING_CGROUP, files, wait_until
 from host import Process, cgroup_homes, cgroups_of, wait_for_death
 
 SPIN = {
@@ -268,9 +268,8 @@ def test_cgroups_are_beneath_the_starting_one_and_removed(cgroup_server, name):
     moved = {hierarchy: path for hierarchy, path in guests.items() if path != own[hierarchy]}
     assert moved
     for hierarchy, path in moved.items():
-        assert re.fullmatch(
-            re.escape(own[hierarchy].rstrip("/")) + r"/hutch-\w{12}/realm-\d+/\d+", path
-        )
+        start = re.escape(own[hierarchy].rstrip("/")) + (r"/test-\w+" if DELEGATING_CGROUP else "")
+        assert re.fullmatch(start + r"/hutch-\w{12}/realm-\d+/\d+", path)
     leaves = [home.joinpath(*path.split("/")[-2:]) for home in homes]
     wait_until(lambda: not any(leaf.exists() for leaf in leaves), "the run's cgroups are gone")
 

@@ -30,6 +30,11 @@ KERNEL = Path(os.environ.get("HUTCH_VM_KERNEL", TOOLS / "vm/kernel"))
 BUSYBOX = TOOLS / "vm/busybox"
 VIRTIOFSD = "/usr/lib/qemu/virtiofsd"
 MODULES = ["virtio_pci", "virtio_blk", "virtiofs", "overlay", "tun"]
+KERNEL_ARGUMENTS = [
+    "console=ttyS0 loglevel=3 panic=-1",
+    # These only spare the emulator work. CPU feature 112 is fast string instructions.
+    "mitigations=off cryptomgr.notests no_timer_check init_on_alloc=0 clearcpuid=112",
+]
 STATUS_FILE = ".vm-status"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
@@ -143,7 +148,6 @@ def sharing(folder, tag, work, writable=False):
 def emulator(memory_mb, cpus, counted_clock, kernel_arguments):
     kernels = sorted(KERNEL.glob("boot/vmlinuz-*"))
     assert kernels, f"{KERNEL} holds no kernel: run `scripts/setup.sh vm`"
-    arguments = "console=ttyS0 loglevel=3 panic=-1 mitigations=off cryptomgr.notests no_timer_check"
     return [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
         *("-display", "none", "-nic", "none", "-serial", "stdio"),
@@ -153,7 +157,7 @@ def emulator(memory_mb, cpus, counted_clock, kernel_arguments):
         *("-m", str(memory_mb)),
         *("-object", f"memory-backend-memfd,id=memory,size={memory_mb}M,share=on"),
         *(["-icount", "shift=0"] if counted_clock else []),
-        *("-kernel", kernels[-1], "-append", " ".join([arguments, *kernel_arguments])),
+        *("-kernel", kernels[-1], "-append", " ".join([*KERNEL_ARGUMENTS, *kernel_arguments])),
     ]
 
 

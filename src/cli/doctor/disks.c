@@ -23,8 +23,8 @@
 
 /* Replacing a folder of a lower layer is what takes extended attributes. Two of these
    may each have an interpreter mounted beneath them. */
-#define USE_SCRIPT \
-    "for d in /tmp /root /workspace; do [ \"$(ls -A $d)\" ] || break; done; " \
+#define USE_SCRIPT                                                                                 \
+    "for d in /tmp /root /workspace; do [ \"$(ls -A $d)\" ] || break; done; "                      \
     "rmdir $d && mkdir $d && echo a >$d/a && mv $d/a /etc/a"
 /* No one file passes the limit. The wait gives a limit that is polled its time. */
 #define FILL_SCRIPT "for i in 1 2 3 4; do printf %1000000s >$i || exit; done; sleep 20"
