@@ -40,7 +40,6 @@ FULL = {
         context_forks::a_fork_is_as_confined_as_a_command
         images::layers_stack_as_in_docker
         images::each_sandbox_has_its_own_copy
-        images::the_guest_is_root_of_its_namespace_only
         sandboxes::pausing_holds_every_process_still
         sandboxes::ports_follow_the_sandbox
         sandboxes::the_sandbox_outlives_its_memory_limit

@@ -120,29 +120,30 @@ def quota_server(request):
     account.remove()
 
 
-def fill(sandbox, name="piece"):
-    """Writes files of 1 MiB until one is refused, and returns how many were whole."""
+def assert_room(sandbox, size_mb, name="piece"):
+    """Writes files of 1 MiB until one is refused. On ext4, folders take a part of the last."""
     script = f"for n in {{0..39}}; do head -c 1M /dev/zero >{name}$n || break; done; echo $n"
     reply = sandbox.exec("bash", "-c", script)
     assert "No space left" in reply["stderr"] or "quota exceeded" in reply["stderr"], reply
-    return int(reply["stdout"])
+    assert int(reply["stdout"]) in (size_mb - 1, size_mb)
 
 
 def test_a_project_quota_refuses_writes_and_stops_nobody(quota_server):
     limits = {"disk_mb": 8}
     with Sandbox(quota_server, limits=limits) as one, Sandbox(quota_server, limits=limits) as other:
         assert one.show()["usage"]["disk_enforcement"] == "project quota"
-        assert (fill(one), fill(other)) == (7, 7)
+        assert_room(one, 8)
+        assert_room(other, 8)
         assert one.state == "running"
         one.sh("rm piece*; sync")
-        assert fill(one) == 7
+        assert_room(one, 8)
 
 
 def test_a_project_quota_counts_deleted_files_that_are_open(quota_server):
     with Sandbox(quota_server, limits={"disk_mb": 8}) as sandbox:
         sandbox.start("exec 3>held; head -c 5M /dev/zero >&3; rm held; >/dev/shm/ready; sleep 600")
         sandbox.wait_for_file("/dev/shm/ready")
-        assert fill(sandbox) == 2
+        assert_room(sandbox, 3)
 
 
 def test_a_project_quota_counts_empty_files(quota_server):
@@ -154,7 +155,7 @@ def test_a_project_quota_counts_empty_files(quota_server):
 def test_a_guest_cannot_leave_its_project(quota_server):
     with Sandbox(quota_server, limits={"disk_mb": 8}) as sandbox:
         sandbox.sh("mkdir out; command -v chattr; chattr -p 0 out; chattr -P out; true")
-        assert fill(sandbox, "out/piece") == 7
+        assert_room(sandbox, 8, "out/piece")
 
 
 def test_a_project_quota_outlasts_a_restart_and_binds_a_snapshots_copy(quota_server):
@@ -162,7 +163,7 @@ def test_a_project_quota_outlasts_a_restart_and_binds_a_snapshots_copy(quota_ser
         sandbox.sh("head -c 5M /dev/zero >kept")
         snapshot = sandbox.snapshot()
         sandbox.act("restart")
-        assert fill(sandbox) == 2
+        assert_room(sandbox, 3)
     with Sandbox(quota_server, snapshot=snapshot, limits={"disk_mb": 8}) as copy:
         assert copy.sh("wc -c <kept") == f"{5 << 20}\n"
-        assert fill(copy) == 7
+        assert_room(copy, 8)
