@@ -9,12 +9,13 @@ import { PlaygroundPage } from "./playground/page";
 import { SandboxesPage } from "./sandboxes/page";
 import { SignIn } from "./sign-in";
 import { StatusPage } from "./status/page";
-import type { Status } from "./types";
+import type { Key, Status } from "./types";
 import { Problem } from "./ui/basics";
 import { Icon, type IconName } from "./ui/icons";
 
 export interface PageProps {
   status: Status;
+  ownKey: Key;
   /** What follows the page's name in the address. */
   words: string[];
 }
@@ -43,11 +44,12 @@ function useTheme(): [isDark: boolean, toggle: () => void] {
 function Shell({ theme: [isDark, toggleTheme] }: { theme: ReturnType<typeof useTheme> }): VNode {
   const [name, ...words] = useRoute();
   const { value: status, problem } = useLoad<Status>("/v1/status", name === "status" ? 1000 : 5000);
+  const { value: ownKey, problem: keyProblem } = useLoad<Key>("/v1/key", 5000);
   const page = PAGES.find((known) => known.name === name) ?? PAGES[0];
   useEffect(() => {
     document.title = `${page?.title} · Hutch`;
   }, [page]);
-  if (!status) return <Problem text={problem} />;
+  if (!status || !ownKey) return <Problem text={problem ?? keyProblem} />;
   return (
     <div class="shell">
       <nav aria-label="Pages">
@@ -76,7 +78,7 @@ function Shell({ theme: [isDark, toggleTheme] }: { theme: ReturnType<typeof useT
       </nav>
       <main>
         <Problem text={problem ?? status.fault} />
-        {page && <page.Page status={status} words={words} />}
+        {page && <page.Page status={status} ownKey={ownKey} words={words} />}
       </main>
     </div>
   );

@@ -29,10 +29,11 @@ interface PackagesProps {
   environment: Environment;
   installer: "pip" | "npm";
   busy: boolean;
+  mayChange: boolean;
   change: Change;
 }
 
-function PackageCard({ environment, installer, busy, change }: PackagesProps): VNode {
+function PackageCard({ environment, installer, busy, mayChange, change }: PackagesProps): VNode {
   const { requested, installed }: Packages = environment[installer];
   const isRequested = (name: string): boolean =>
     requested.some((spec) => nameIn(spec) === normal(name));
@@ -48,7 +49,7 @@ function PackageCard({ environment, installer, busy, change }: PackagesProps): V
       title={`${installer} packages`}
       tools={<span class="muted">{count(names.length, "package")}</span>}
     >
-      <Form class="inline" submit={(field) => post("add", "Adding", field("spec"))}>
+      {mayChange && <Form class="inline" submit={(field) => post("add", "Adding", field("spec"))}>
         <input
           name="spec"
           aria-label={`${installer} package`}
@@ -56,7 +57,7 @@ function PackageCard({ environment, installer, busy, change }: PackagesProps): V
           required
         />
         <button disabled={busy}>Add</button>
-      </Form>
+      </Form>}
       {names.length === 0 ? (
         <Empty title="None added">
           Guests also have what comes with {environment.image ? "the image" : "the interpreter"}.
@@ -69,7 +70,7 @@ function PackageCard({ environment, installer, busy, change }: PackagesProps): V
               <td>{installed[name]}</td>
               <td class="last muted">
                 {isRequested(name)
-                  ? !busy && (
+                  ? mayChange && !busy && (
                       <IconButton
                         icon="remove"
                         label={`Remove ${name}`}
@@ -86,7 +87,7 @@ function PackageCard({ environment, installer, busy, change }: PackagesProps): V
   );
 }
 
-export function EnvironmentsPage({ words: [name = "default"] }: PageProps): VNode {
+export function EnvironmentsPage({ ownKey, words: [name = "default"] }: PageProps): VNode {
   const { value, problem, reload } = useLoad<{ environments: Environment[] }>(
     "/v1/environments",
     5000,
@@ -121,13 +122,13 @@ export function EnvironmentsPage({ words: [name = "default"] }: PageProps): VNod
   return (
     <>
       <Heading title="Environments">
-        <Form class="inline" submit={create}>
+        {ownKey.admin ? <Form class="inline" submit={create}>
           <input name="name" aria-label="New environment's name" placeholder="Name" required />
           <input name="image" aria-label="Its image" placeholder="Image (optional)" />
           <button class="primary" disabled={action.busy}>
             New environment
           </button>
-        </Form>
+        </Form> : <span class="muted">Changing them takes an admin key.</span>}
       </Heading>
       <Problem text={problem} />
       <div class="tabs">
@@ -177,7 +178,7 @@ export function EnvironmentsPage({ words: [name = "default"] }: PageProps): VNod
                 Node: environment.interpreters.javascript ?? "none",
               }}
             />
-            {environment.name !== "default" && !action.busy && (
+            {ownKey.admin && environment.name !== "default" && !action.busy && (
               <DangerButton
                 key={environment.name}
                 label="Delete"
@@ -196,12 +197,14 @@ export function EnvironmentsPage({ words: [name = "default"] }: PageProps): VNod
               environment={environment}
               installer="pip"
               busy={action.busy}
+              mayChange={ownKey.admin}
               change={change}
             />
             <PackageCard
               environment={environment}
               installer="npm"
               busy={action.busy}
+              mayChange={ownKey.admin}
               change={change}
             />
           </div>

@@ -41,6 +41,13 @@ export interface RunResult extends Products {
   };
 }
 
+export interface Key {
+  name: string;
+  admin: boolean;
+  quotas: Record<string, number>;
+  usage: Record<string, number>;
+}
+
 export interface Status {
   healthy: boolean;
   fault: string | null;

@@ -379,6 +379,23 @@ def test_a_package_is_added_with_progress(console, index):
     expect(page.get_by_role("alert")).to_contain_text("absent")
 
 
+def test_an_ordinary_key_is_offered_only_what_it_may_do(console, server):
+    console.server = server.with_new_key("ordinary", quotas={"sandboxes": 7})
+    refused = []
+    console.page.on("response", lambda response: response.ok or refused.append(response.url))
+    with Sandbox(server) as foreign, Sandbox(console.server) as own:
+        page = console.open("Sandboxes").page
+        expect(page.get_by_role("main")).to_contain_text(own.id)
+        expect(page.get_by_role("main")).not_to_contain_text(foreign.id)
+        page.get_by_role("link", name="Status").click()
+        expect(console.card("Quotas")).to_contain_text("sandboxes17")
+        console.photograph("quotas")
+    page.get_by_role("link", name="Environments").click()
+    expect(console.card("pip packages")).to_be_visible()
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+    assert refused == []
+
+
 def test_status_and_a_narrow_window(console, server):
     page = console.open("Status").page
     expect(console.card("Doctor").get_by_role("row").filter(has_text="seccomp")).to_have_text(

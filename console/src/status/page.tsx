@@ -5,7 +5,7 @@ import { call } from "../api";
 import type { PageProps } from "../app";
 import { duration, size } from "../format";
 import { useAction, useLoad } from "../hooks";
-import type { Finding, Second, Status } from "../types";
+import type { Finding, Key, Second, Status } from "../types";
 import { Badge, Card, Empty, Facts, Heading, Problem, Table } from "../ui/basics";
 import { Chart } from "./chart";
 
@@ -89,7 +89,21 @@ function Doctor(): VNode {
   );
 }
 
-export const StatusPage = ({ status }: PageProps): VNode => (
+const Quotas = ({ quotas, usage }: Pick<Key, "quotas" | "usage">): VNode => (
+  <Card title="Quotas">
+    <Table columns={["Name", "In use", "Quota"]}>
+      {Object.entries(usage).map(([name, used]) => (
+        <tr key={name}>
+          <td>{name}</td>
+          <td>{used}</td>
+          <td>{quotas[name] ?? <span class="muted">none</span>}</td>
+        </tr>
+      ))}
+    </Table>
+  </Card>
+);
+
+export const StatusPage = ({ status, ownKey }: PageProps): VNode => (
   <>
     <Heading title="Status" />
     <Facts
@@ -100,13 +114,15 @@ export const StatusPage = ({ status }: PageProps): VNode => (
         Isolation: status.isolation,
         Limits: status.enforcement ?? "unknown",
         Network: [status.network].flat().join(", "),
+        Key: ownKey.name,
         Version: status.version,
       }}
     />
     <Activity />
+    {ownKey.admin ? (
     <div class="side-by-side">
       <Doctor />
       <Pools pools={status.pools} />
-    </div>
+    </div>) : <Quotas quotas={ownKey.quotas} usage={ownKey.usage} />}
   </>
 );
