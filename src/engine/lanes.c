@@ -70,6 +70,7 @@ void lanes_serve(struct lanes *lanes, unsigned running, unsigned concurrency,
     for (;;) {
         struct lane *chosen = NULL;
         for (struct lane *lane = TAILQ_FIRST(lanes); lane; lane = TAILQ_NEXT(lane, entry))
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a lane is unlinked when it is freed. */
             if (lane->next && (!chosen || lane->turns < chosen->turns) &&
                 key_has_turn(lane->key, TALLY_RUNS, lane->turns, running, concurrency))
                 chosen = lane;

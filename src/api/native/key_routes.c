@@ -90,7 +90,7 @@ static void create(struct api *api, struct http_request *request)
     AUTO(buffer_drop) struct buffer secret = {0};
     struct key *key = NULL;
     struct error err;
-    if (add_key(api, http_body(request), &key, &err) < 0) {
+    if (add_key(api, http_body(request), &key, &err) < 0 || !key) {
         refuse(request, &err);
         return;
     }

@@ -84,6 +84,7 @@ static struct plan_record *find_spare(const struct plan_book *book)
     struct plan_record *oldest = NULL;
     for (struct plan_record *record = TAILQ_LAST(&book->records, plan_records); record;
          record = TAILQ_PREV(record, plan_records, entry)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a record is unlinked when it is freed. */
         if (!is_unused(record))
             continue;
         if (record->owner == most)

@@ -227,7 +227,7 @@ int keys_open(struct event_base *loop, int shelf, struct span declared, struct k
     *keys = (struct keys){.loop = loop, .shelf = shelf};
     STAILQ_INIT(&keys->writes);
     struct key *own = NULL;
-    if (keys_insert(keys, span_of(DEFAULT_KEY), KEY_BUILT_IN, &own, err) < 0)
+    if (keys_insert(keys, span_of(DEFAULT_KEY), KEY_BUILT_IN, &own, err) < 0 || !own)
         return error_result(err);
     own->terms.rights[RIGHT_ADMIN] = true;
     if (keys_declare(keys, declared, err) < 0 || (shelf >= 0 && keys_load(keys, err) < 0))
