@@ -18,8 +18,10 @@ from harness import REPOSITORY, guest_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
-# Every other way of starting is an exec, as bash's is. The last of these needs pandas too.
-LEFT_OUT = ["no-cgroups", "python-exec", "node-exec", "pandas-fork", "host_variables"]
+# These start by an exec, as bash does.
+LIKE_BASH = ["python-exec", "node-exec"]
+NEED_PANDAS = ["pandas-fork", "host_variables", "no_request_byte", "templates_have_read_only"]
+LEFT_OUT = ["no-cgroups", *LIKE_BASH, *NEED_PANDAS]
 
 # FILE or FILE::TEST, without "test_" and ".py".
 SHORT = """
