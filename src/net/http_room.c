@@ -47,11 +47,16 @@ static void allow(struct http_connection *connection, double seconds)
 }
 
 /* libmicrohttpd then finds it closed. */
+static void hang_up(struct http_connection *connection)
+{
+    stand(connection, HTTP_CLOSING);
+    (void)shutdown(connection->socket, SHUT_RDWR);
+}
+
 static void dismiss(struct http_connection *connection, enum http_dismissal why)
 {
     connection->server->census.dismissed[why]++;
-    stand(connection, HTTP_CLOSING);
-    (void)shutdown(connection->socket, SHUT_RDWR);
+    hang_up(connection);
 }
 
 /* Some strangers are always spared, since every client is one until its headers have come. */
@@ -203,6 +208,14 @@ static bool is_hoarding(const struct http_connection *connection)
            info.tcpi_last_data_sent > STALLED_AFTER_MS;
 }
 
+/* libmicrohttpd misses an end of file that arrives together with part of a request. */
+static bool is_deserted(const struct http_connection *connection)
+{
+    const struct http_request *request = connection->request;
+    bool awaits_more = !request || !(request->delivered || request->response || request->hang_up);
+    return awaits_more && recv(connection->socket, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
+}
+
 void http_sweep(UNUSED int fd, UNUSED short what, void *context)
 {
     struct http_server *server = context;
@@ -217,6 +230,8 @@ void http_sweep(UNUSED int fd, UNUSED short what, void *context)
                 dismiss(connection, HTTP_TOO_SLOW);
             else if (is_hoarding(connection))
                 dismiss(connection, HTTP_NOT_READING);
+            else if (is_deserted(connection))
+                hang_up(connection);
         }
     }
     if (has_any)

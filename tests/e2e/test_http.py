@@ -3,6 +3,8 @@
 import http.client
 import json
 import re
+import signal
+import socket
 import stat
 
 import pytest
@@ -250,3 +252,17 @@ def test_stalled_clients_hold_nobody_up(server):
     assert server.output("print(1)") == "1\n"
     for client in clients:
         client.close()
+
+
+@pytest.mark.parametrize("length", [5, -5], ids=["first line", "body"])
+def test_half_a_request_and_its_end_may_arrive_together(server, length):
+    lines = ["POST /v1/run HTTP/1.1", "Host: localhost", f"Authorization: Bearer {server.key}"]
+    request = "\r\n".join([*lines, f"Content-Length: {len(BODY)}", "", ""]).encode() + BODY
+    with server.connect() as client:
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            client.sendall(request[:length])
+            client.shutdown(socket.SHUT_WR)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert client.recv(1) == b""
