@@ -79,13 +79,17 @@ int host_ids_choose(struct host_ids *ids, struct error *err)
         "running as root with no spare uids for guests; start Hutch as an ordinary user");
 }
 
-/* The start of the user's first range that is large enough, or zero. */
-static unsigned find_subordinates(const char *file, const char *user, uid_t uid)
+/* The start of the user's first range that is large enough, or zero. Sets err only at a fault. */
+static unsigned find_subordinates(const char *file, const char *user, uid_t uid, struct error *err)
 {
     AUTO(buffer_drop) struct buffer text = {0};
     AUTO(string_drop) char *number = string_format("%u", uid);
-    if (file_read(AT_FDCWD, file, 16 * MIB, &text, &(struct error){0}) < 0)
+    struct error why;
+    if (file_read(AT_FDCWD, file, 16 * MIB, &text, &why) < 0) {
+        if (why.code != ENOENT && why.code != EACCES)
+            *err = why;
         return 0;
+    }
     struct span lines = buffer_span(&text);
     for (struct span line, name, first; span_split(&lines, '\n', &line);)
         if (span_split(&line, ':', &name) && span_split(&line, ':', &first) && name.size > 0 &&
@@ -95,17 +99,19 @@ static unsigned find_subordinates(const char *file, const char *user, uid_t uid)
     return 0;
 }
 
-void host_ids_add_subordinates(struct host_ids *ids, const char *user)
+int host_ids_add_subordinates(struct host_ids *ids, const char *user, struct error *err)
 {
     if (ids->count > 1)
-        return;
-    uid_t uid = find_subordinates("/etc/subuid", user, ids->uid);
-    gid_t gid = find_subordinates("/etc/subgid", user, ids->uid);
+        return 0;
+    err->code = 0;
+    uid_t uid = find_subordinates("/etc/subuid", user, ids->uid, err);
+    gid_t gid = find_subordinates("/etc/subgid", user, ids->uid, err);
     if (uid == 0 || gid == 0)
-        return;
+        return -err->code;
     ids->subordinate_uid = uid;
     ids->subordinate_gid = gid;
     ids->root_ids.count = SYSTEM_IDS;
+    return 0;
 }
 
 static int write_maps(pid_t pid, const char *uids, const char *gids, bool deny_setgroups,

@@ -27,7 +27,7 @@ struct host_ids {
 
 int host_ids_choose(struct host_ids *ids, struct error *err);
 /* Adds what /etc/subuid and /etc/subgid grant the user, if that is enough for a whole system. */
-void host_ids_add_subordinates(struct host_ids *ids, const char *user);
+int host_ids_add_subordinates(struct host_ids *ids, const char *user, struct error *err);
 
 /* Maps a new outer namespace. If the host refuses the subordinate ids, *ids loses them. */
 int host_ids_map(pid_t pid, struct host_ids *ids, struct error *err);

@@ -88,10 +88,10 @@ static int start_builder(struct keeper *keeper, struct span realm, int server,
                               .branch = ward->branch,
                               .traits = keeper->traits,
                               .server = server};
-    if (*builder_options_first(options.words, OPTION_ROOT_GUESTS))
-        host_ids_add_subordinates(&plan.ids, options.user);
+    bool has_root_guests = *builder_options_first(options.words, OPTION_ROOT_GUESTS);
     pid_t builder = -1;
-    if (cgroup_home_add_branch(&keeper->home, ward->branch, plan.ids.uid, err) == 0) {
+    if ((!has_root_guests || host_ids_add_subordinates(&plan.ids, options.user, err) == 0) &&
+        cgroup_home_add_branch(&keeper->home, ward->branch, plan.ids.uid, err) == 0) {
         *failure = NOTICE_NO_NAMESPACES;
         builder = realm_start(&plan, err);
     }

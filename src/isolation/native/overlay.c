@@ -137,8 +137,11 @@ static int claim_child(int root, int parent, const char *path, const char *name,
     if (folder >= 0 || !(path_was_absent() || errno == EACCES || errno == EXDEV))
         return folder;
     AUTO(string_drop) char *aside = string_format("%s.old", name);
-    if (renameat(parent, name, parent, aside) < 0)
-        (void)unlinkat(parent, name, 0);
+    if (renameat(parent, name, parent, aside) < 0 && errno != ENOENT) {
+        bool has_no_place = errno == EISDIR || errno == ENOSPC || errno == EDQUOT;
+        if (!has_no_place || unlinkat(parent, name, 0) < 0)
+            return -1;
+    }
     return mkdirat(parent, name, 0755) < 0 ? -1
                                            : file_open_within(root, path, O_PATH | O_DIRECTORY);
 }

@@ -22,9 +22,13 @@ struct handover {
     size_t count;
 };
 
-/* From the passing process to the keeper. */
+/*
+ * From the passing process to the keeper, with the socket on which the builder awaits the brief.
+ * The keeper sends that, so that no builder serves without its knowledge.
+ */
 struct outcome {
     pid_t builder; /* may be set although there is an error */
+    struct builder_brief brief;
     struct error error;
 };
 
@@ -64,7 +68,9 @@ static _Noreturn void become_builder(const struct realm_plan *plan, const struct
     _exit(EXIT_FAILURE);
 }
 
-static int build_and_hand_over(const struct realm_plan *plan, pid_t *builder, struct error *err)
+/* Returns the socket for the brief. */
+static int build_and_hand_over(const struct realm_plan *plan, pid_t *builder,
+                               struct builder_brief *out, struct error *err)
 {
     int pair[2];
     if (packet_pair(pair) < 0)
@@ -97,10 +103,10 @@ static int build_and_hand_over(const struct realm_plan *plan, pid_t *builder, st
     }
     if (host_ids_map_again(*builder, &plan->ids, err) < 0)
         return error_result(err);
-    if (packet_send(pair[0], "", 1, NULL) < 0 ||
-        packet_send(pair[0], &brief, sizeof brief, NULL) < 0)
-        return error_errno(err, "brief the builder");
-    return 0;
+    if (packet_send(pair[0], "", 1, NULL) < 0)
+        return error_errno(err, "release the builder");
+    *out = brief;
+    return pair[0];
 }
 
 static _Noreturn void pass_through(struct realm_plan *plan, int keeper)
@@ -108,9 +114,11 @@ static _Noreturn void pass_through(struct realm_plan *plan, int keeper)
     struct outcome outcome = {0};
     if (packet_receive(keeper, &plan->ids, sizeof plan->ids, NULL) != sizeof plan->ids)
         _exit(EXIT_FAILURE);
-    if (build_and_hand_over(plan, &outcome.builder, &outcome.error) == 0)
+    int line = build_and_hand_over(plan, &outcome.builder, &outcome.brief, &outcome.error);
+    if (line >= 0)
         outcome.error.code = 0;
-    (void)packet_send(keeper, &outcome, sizeof outcome, NULL);
+    (void)packet_send(keeper, &outcome, sizeof outcome,
+                      &(struct packet_fds){.fd = {line}, .count = line >= 0});
     _exit(EXIT_SUCCESS);
 }
 
@@ -150,10 +158,16 @@ pid_t realm_start(struct realm_plan *plan, struct error *err)
     }
     fd_drop(&theirs);
     struct outcome outcome = {0};
+    AUTO(packet_fds_drop) struct packet_fds line = {.fd = {-1}};
     if (host_ids_map(pid, &plan->ids, &outcome.error) == 0 &&
         (packet_send(ours, &plan->ids, sizeof plan->ids, NULL) < 0 ||
-         packet_receive(ours, &outcome, sizeof outcome, NULL) != sizeof outcome))
+         packet_receive(ours, &outcome, sizeof outcome, &line) != sizeof outcome))
         (void)error_set(&outcome.error, ESRCH, "the process that builds the root died");
+    /* EPIPE: the builder has failed already, and has told the server why. */
+    if (outcome.error.code == 0 &&
+        packet_send(line.fd[0], &outcome.brief, sizeof outcome.brief, NULL) < 0 && errno != EPIPE &&
+        errno != ECONNRESET)
+        (void)error_errno(&outcome.error, "brief the builder");
     end_child(pid);
     if (outcome.error.code == 0)
         return outcome.builder;

@@ -203,7 +203,7 @@ static bool take_order(struct fork_server *server, bool *rehearse)
     struct fork_order order;
     struct packet_fds fds;
     ssize_t size = packet_receive(TEMPLATE_ORDERS_FD, &order, sizeof order, &fds);
-    if (size == 0 || (size < 0 && errno != EMSGSIZE)) {
+    if (size == 0 || (size < 0 && errno != EMSGSIZE && errno != ENOMEM)) {
         server->closing = true;
         (void)epoll_ctl(server->events, EPOLL_CTL_DEL, TEMPLATE_ORDERS_FD, NULL);
     }
