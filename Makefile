@@ -64,7 +64,7 @@ test-bench: test-build
 	@scripts/bench.sh --short >/dev/null
 
 test-setup-faults: test-build
-	$(IN_FULL) tests/e2e/test_setup_faults.py
+	$(IN_FULL) -n 4 --dist worksteal tests/e2e/test_setup_faults.py
 
 test-soak: test-build
 	$(IN_FULL) tests/e2e/test_soak.py

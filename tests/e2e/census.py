@@ -63,13 +63,12 @@ def count_mounts(processes):
     return count
 
 
-def anonymous_kb(process):
-    return int(process.status.get("RssAnon", "0").split()[0])
-
-
 def take_census(server, data_dir=None):
     root = Process(server.pid)
     processes = [root, *root.descendants()]
+    own_depth = len(root.status.get("NSpid", "").split())
+    statuses = [process.status for process in processes]
+    outside = [each for each in statuses if len(each.get("NSpid", "").split()) < own_depth + 2]
     store = Path(data_dir or server.account.data_dir, "store")
     return Census(
         processes=len(processes),
@@ -77,7 +76,7 @@ def take_census(server, data_dir=None):
         mounts=count_mounts(processes),
         cgroups=sum(1 for home in homes_of(server) for _ in os.walk(home)),
         store_folders=sum(len(listing(store / shelf)) for shelf in listing(store)),
-        memory_kb=sum(anonymous_kb(each) for each in processes if len(each.inner_pids) < 2),
+        memory_kb=sum(int(status.get("RssAnon", "0").split()[0]) for status in outside),
     )
 
 
@@ -85,11 +84,13 @@ def settled_census(server, data_dir=None):
     """Once the pools are full, and nothing has changed for a moment."""
 
     def steady():
+        is_preparing = any(pool["preparing"] for pool in server.status()["pools"])
+        time.sleep(0.1)
+        if is_preparing:
+            return None
         first = take_census(server, data_dir)
         time.sleep(0.2)
-        is_steady = take_census(server, data_dir) == first
-        pools = server.status()["pools"]
-        return is_steady and all(pool["preparing"] == 0 for pool in pools) and first
+        return take_census(server, data_dir) == first and first
 
     return wait_until(steady, "the server is at rest")
 

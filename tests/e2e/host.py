@@ -166,16 +166,22 @@ def cgroups_of(process):
     return dict(line.split(":", 2)[1:] for line in process.read("cgroup").splitlines())
 
 
+def cgroup_folders(process):
+    """Like `cgroups_of`, with the folders where those paths are mounted."""
+    mounts = Process(os.getpid()).read("mountinfo").splitlines()
+    folders = {}
+    for controllers, path in cgroups_of(process).items():
+        for line in mounts:
+            root, mount_point = line.split()[3:5]
+            kind, *_, options = line.split(" - ")[1].split()
+            v1 = kind == "cgroup" and controllers.split(",")[0] in options.split(",")
+            if (v1 if controllers else kind == "cgroup2") and Path(path).is_relative_to(root):
+                folders[controllers] = Path(mount_point, Path(path).relative_to(root))
+    return folders
+
+
 def cgroup_homes(process):
     """The hutch-* folders, one in each hierarchy, that a sandbox's process is beneath."""
-    own = Process(os.getpid())
-    homes = []
-    for controllers, path in cgroups_of(process).items():
-        home = re.match(r".*/hutch-[0-9a-f]{12}(?=/)", path)
-        for line in own.read("mountinfo").splitlines() if home else []:
-            root, mount_point = line.split()[3:5]
-            kind, _, options = line.split(" - ")[1].split()
-            v1 = kind == "cgroup" and controllers.split(",")[0] in options.split(",")
-            if v1 if controllers else kind == "cgroup2":
-                homes.append(Path(mount_point, Path(home[0]).relative_to(root)))
-    return homes
+    folders = map(str, cgroup_folders(process).values())
+    homes = [re.match(r".*/hutch-[0-9a-f]{12}(?=/)", folder) for folder in folders]
+    return [Path(home[0]) for home in homes if home]

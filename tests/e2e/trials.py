@@ -8,6 +8,7 @@ FIGURE = "figure"
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the fault tests at their full size")
     parser.addoption("--seed", type=int, default=1, help="for the fault tests' random choices")
+    parser.addoption("--calls", help="fail only the calls of set-up that match this expression")
 
 
 def pytest_configure(config):
