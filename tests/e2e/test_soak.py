@@ -16,9 +16,9 @@ from soak_runs import ABUSIVE, HONEST, Client
 CLIENTS = 4
 KINDS = HONEST | ABUSIVE
 DECK = [name for name, (share, _) in KINDS.items() for _ in range(share)]
-# Allocators and the kernel's caches wander. Over the full soak these are 11 and 177 bytes a run.
+# Allocators and the kernel's caches wander. Over the full soak these are 11 and 88 bytes a run.
 MEMORY_SLACK_KB = 2048
-KERNEL_SLACK_KB = 32768
+KERNEL_SLACK_KB = 16384
 
 
 def row(cells):

@@ -50,7 +50,6 @@ struct slot {
 struct builder {
     const struct builder_options *options;
     struct builder_brief brief;
-    unsigned long long built;
     size_t slots_used; /* the highest slot ever used, plus one */
     int own_network;
     int templates[MAX_TEMPLATES];
@@ -154,7 +153,8 @@ static void build(struct builder *builder, const struct delivery *delivery)
                           .shape = order->shape,
                           .as_root = order->as_root,
                           .on_disk = delivery->fds.count > 1};
-    (void)snprintf(slot->cgroup, sizeof slot->cgroup, "%llu", ++builder->built);
+    /* Names are used again, since the kernel caches each that it has seen, even once removed. */
+    (void)snprintf(slot->cgroup, sizeof slot->cgroup, "%u", order->slot);
     if (order->slot >= builder->slots_used)
         builder->slots_used = order->slot + 1;
     struct error err = {0};
