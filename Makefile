@@ -70,7 +70,7 @@ test-soak: test-build
 	$(IN_FULL) tests/e2e/test_soak.py
 
 test-overload: test-build
-	$(IN_FULL) tests/e2e/test_overload.py
+	$(IN_FULL) tests/e2e/test_overload.py tests/e2e/test_large_bodies.py
 
 test-crashes: test-build
 	$(IN_FULL) tests/e2e/test_crashes.py tests/e2e/test_full_disk.py

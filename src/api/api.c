@@ -224,6 +224,9 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
 static bool let_in(const struct api_door *door, const struct route *route,
                    struct http_request *request)
 {
+    if (route->is_scraped &&
+        api_secret_matches(api_bearer(request), door->api->config.metrics_token))
+        return true;
     if (door->owner_only)
         api_accept_operator(door->api, request);
     return (door->owner_only || admit(door->api, route, request)) &&
@@ -290,9 +293,7 @@ static void refuse_for_memory(struct http_request *request)
 /* Even a request with no body may have a large reply. A DELETE has none, and frees something. */
 static bool make_room(const struct route *route, struct http_request *request)
 {
-    if (route->access == ACCESS_PUBLIC)
-        return true;
-    if (route_is_polled(route))
+    if (route->access == ACCESS_PUBLIC || route_is_polled(route))
         return true;
     if (!http_enrol(request, api_key_of(request)->name))
         refuse(request, 503, "busy",

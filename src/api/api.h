@@ -102,8 +102,9 @@ struct route {
     const char *path;      /* a segment may be {name}; NULL ends a table */
     const char *marked_by; /* for a path that dialects share: a header that only this one sends */
     enum access access;
-    bool any_host;  /* health checks come under names that we cannot know */
-    bool is_polled; /* see route_is_polled */
+    bool any_host;   /* health checks come under names that we cannot know */
+    bool is_polled;  /* see route_is_polled */
+    bool is_scraped; /* the setting metrics.token opens it too, under any Host */
     bool takes_body;
     enum in_drain in_drain;
     bool is_page; /* it sets a Content-Security-Policy of its own, and any site may link to it */

@@ -45,6 +45,15 @@ struct key *api_key_of(const struct http_request *request)
     return caller ? caller->key : NULL;
 }
 
+int api_find_box(const struct api *api, struct http_request *request, struct span id,
+                 struct box **out, struct error *err)
+{
+    if (boxes_find(engine_boxes(api->engine), api_key_of(request), id, out, err) < 0)
+        return error_result(err);
+    http_note(request, NOTE_SANDBOX, box_id(*out));
+    return 0;
+}
+
 static struct key *default_key(const struct api *api)
 {
     return keys_default(engine_keys(api->engine));

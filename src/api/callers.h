@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/api.h"
+#include "engine/box.h"
 
 /*
  * For a route's `admit`. If one of these three is true, the request has its key. The first is the
@@ -15,6 +16,10 @@ bool api_accept_key_or_token(struct api *api, struct http_request *request, stru
 void api_accept_on_behalf(struct api *api, struct http_request *request, struct key *key);
 /* For the door that only the operator can open. */
 void api_accept_operator(struct api *api, struct http_request *request);
+
+/* As boxes_find, for the request's key. The log then names the sandbox. */
+int api_find_box(const struct api *api, struct http_request *request, struct span id,
+                 struct box **out, struct error *err);
 
 /* The key with that secret, the default one's included; or NULL. */
 struct key *api_find_key(const struct api *api, struct span secret);

@@ -24,11 +24,13 @@ static int peek(const struct scanner *scanner)
 
 static bool accept_one_of(struct scanner *scanner, const char *characters)
 {
-    int next = peek(scanner);
-    if (next <= 0 || !strchr(characters, next))
-        return false;
-    scanner->at++;
-    return true;
+    for (int next = peek(scanner); *characters; characters++) {
+        if (*characters == next) {
+            scanner->at++;
+            return true;
+        }
+    }
+    return false;
 }
 
 static void skip_space(struct scanner *scanner)
@@ -77,11 +79,30 @@ static bool scan_escape(struct scanner *scanner)
     return true;
 }
 
+/* Eight bytes at a time, while none is a quote, a backslash, a control character or beyond ASCII.
+ */
+static void skip_plain_text(struct scanner *scanner)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    size_t at = scanner->at;
+    for (uint64_t word; scanner->text.size - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, scanner->text.data + at, sizeof word);
+        /* While all are ASCII, a subtraction sets a top bit only if some byte is too small. */
+        uint64_t marks = word | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
+                         ((word ^ ones * '\\') - ones);
+        if (marks & ones * 0x80)
+            break;
+    }
+    scanner->at = at;
+}
+
 static bool scan_string(struct scanner *scanner)
 {
     if (!accept_one_of(scanner, "\""))
         return fail(scanner, "expected a name in double quotes");
-    for (;;) {
+    for (unsigned steps = 0;; steps++) {
+        if (steps % 8 == 0)
+            skip_plain_text(scanner);
         int next = peek(scanner);
         if (next < ' ')
             return fail(scanner, "a line break or control character in a string must be escaped");

@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
+#define STEPS_BEFORE_SEARCH 16
+
 enum json_type json_type_of(struct span value)
 {
     switch (value.size > 0 ? value.data[0] : 'n') {
@@ -37,10 +39,19 @@ static bool is_space(char character)
 
 static const char *string_end(const char *at)
 {
-    for (at++; *at != '"'; at++)
-        if (*at == '\\')
-            at++;
-    return at + 1;
+    /* Most strings are short, and some are full of quotes. The rest are worth a search. */
+    for (at++;;) {
+        for (int i = 0; i < STEPS_BEFORE_SEARCH; i++, at += *at == '\\' ? 2 : 1)
+            if (*at == '"')
+                return at + 1;
+        const char *quote = rawmemchr(at, '"');
+        const char *escapes = quote;
+        while (escapes > at && escapes[-1] == '\\')
+            escapes--;
+        if ((quote - escapes) % 2 == 0)
+            return quote + 1;
+        at = quote + 1;
+    }
 }
 
 /* Only for a value inside a container, whose closing bracket stops the walk. */

@@ -47,6 +47,11 @@ void json_write_base64(struct buffer *out, struct span bytes)
 void json_write_compact(struct buffer *out, struct span value)
 {
     /* A checked string holds no raw line break, so every one is space between tokens. */
+    if (value.size > 0 && !memchr(value.data, '\n', value.size) &&
+        !memchr(value.data, '\r', value.size)) {
+        buffer_add_span(out, value);
+        return;
+    }
     char *room = buffer_reserve(out, value.size);
     size_t size = 0;
     for (size_t at = 0; at < value.size; at++)

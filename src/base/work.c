@@ -1,14 +1,19 @@
 #include "base/work.h"
 
 #include <event2/event.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
+
+#define LARGE_FILE_SIZE ((off_t)(8 * MIB))
 
 struct work {
     struct work_task task;
@@ -71,6 +76,29 @@ struct work *work_start(struct event_base *loop, struct work_task task)
     work->rung = event_new(loop, work->bell, EV_READ, on_bell, work);
     (void)event_add(work->rung, NULL);
     return work;
+}
+
+static void *close_file(void *file)
+{
+    (void)close((int)(intptr_t)file);
+    return NULL;
+}
+
+int unlink_in_background(int folder, const char *name)
+{
+    /* Its blocks are freed by whoever lets go of it last. */
+    AUTO(fd_drop) int file = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (unlinkat(folder, name, 0) < 0)
+        return -1;
+    struct stat status;
+    pthread_t thread;
+    if (fstat(file, &status) == 0 && status.st_size > LARGE_FILE_SIZE &&
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        thread_start(&thread, close_file, (void *)(intptr_t)file) == 0) {
+        (void)fd_take(&file);
+        (void)pthread_detach(thread);
+    }
+    return 0;
 }
 
 static void leave(struct work **work, bool wait)

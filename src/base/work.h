@@ -23,3 +23,6 @@ void work_join(struct work **work);
 
 /* One that takes no signals, which belong to the event loop. Returns a negative errno. */
 int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);
+
+/* As unlinkat, but a thread waits for a large file's blocks to be freed. */
+int unlink_in_background(int folder, const char *name);

@@ -76,6 +76,9 @@ struct box_task *box_snapshot(struct box *box, const char *name, struct box_task
 struct box_task *box_snapshot_portable(struct box *box, const char *name,
                                        struct box_task_events events, struct error *err);
 
+/* The id of the sandbox that the task creates. NULL for another kind of task, and for NULL. */
+const char *box_task_creation(const struct box_task *task);
+
 enum box_action { BOX_INSPECT, BOX_PAUSE, BOX_RESUME, BOX_STOP, BOX_RESTART, BOX_DELETE };
 
 struct box_task *box_act(struct box *box, enum box_action action, struct box_task_events events);
@@ -186,6 +189,8 @@ int boxes_open(struct queue *queue, struct keys *keys, const char *data_path, st
                struct error *err);
 /* Drop every task and visit first. *boxes may be NULL. */
 void boxes_drop(struct boxes **boxes);
+/* Bytes of input that are kept for processes which have yet to read them. */
+size_t boxes_unread(const struct boxes *boxes);
 /* Something about the supplies may have changed. */
 void boxes_stir(struct boxes *boxes);
 /* Whether some that were running when the last server stopped have yet to start. */

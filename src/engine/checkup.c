@@ -30,6 +30,7 @@ struct checkup {
     size_t next;
     struct run *run; /* of the trial at hand, unless that was refused */
     struct buffer outcome;
+    bool is_crowded_out;
 };
 
 static void report(const struct checkup *checkup, enum verdict verdict, const char *subject,
@@ -226,8 +227,11 @@ static void conclude(void *context)
                                      : has_run(checkup)       ? &result->error_type
                                                               : &result->error_message;
         buffer_add_span(&checkup->outcome, span_trim(buffer_span(words)));
+        checkup->is_crowded_out = result->status == RUN_BUSY;
     }
-    if (is_wanted(checkup, &trial))
+    if (checkup->is_crowded_out && checkup->plan.busy)
+        checkup->next = COUNT(layers) + COUNT(others);
+    else if (is_wanted(checkup, &trial))
         trial.judge(checkup, &trial, buffer_text(&checkup->outcome));
     run_drop(&checkup->run);
     buffer_drop(&checkup->outcome);
@@ -247,15 +251,20 @@ static void submit(struct checkup *checkup, const struct trial *trial)
             request.limits.value[limit] = trial->limits.value[limit];
     buffer_add_text(&request.code, trial->code);
     if (engine_submit(checkup->engine, engine_default_key(checkup->engine), &request, events,
-                      &checkup->run, &err) < 0)
+                      &checkup->run, &err) < 0) {
         buffer_add_text(&checkup->outcome, err.text);
+        checkup->is_crowded_out = err.code == EBUSY;
+    }
 }
 
 static void on_step(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct checkup *checkup = context;
     if (checkup->next == COUNT(layers) + COUNT(others)) {
-        checkup->plan.done(checkup->plan.context);
+        if (checkup->is_crowded_out && checkup->plan.busy)
+            checkup->plan.busy(checkup->plan.context);
+        else
+            checkup->plan.done(checkup->plan.context);
         return;
     }
     struct trial trial = trial_at(checkup->next);

@@ -19,9 +19,10 @@ struct checkup;
 struct checkup_plan {
     bool covers_others;      /* each isolation but native gets a trial run too */
     const char *cgroups_fix; /* borrowed */
-    /* Both come from the loop. Only `done` may drop the checkup. */
+    /* All come from the loop. Only the last two may drop the checkup. */
     void (*found)(void *context, const struct finding *finding);
     void (*done)(void *context);
+    void (*busy)(void *context); /* in place of `done`, if the queue had no room; may be NULL */
     void *context;
 };
 

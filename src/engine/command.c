@@ -235,6 +235,8 @@ int command_write(struct command *command, struct span bytes, struct error *err)
         return error_set(err, EPIPE,
                          "the process's stdin is closed; start it with \"keep_stdin\": true, and "
                          "close it only at the end");
+    if (service_check_room(command->commands->service, bytes.size, err) < 0)
+        return error_result(err);
     process_write(command->process, STREAM_STDIN, bytes);
     return 0;
 }

@@ -85,7 +85,10 @@ void attachment_hold(struct attachment *attachment, bool held);
 /* *attachment may be NULL. */
 void attachment_drop(struct attachment **attachment);
 
-/* Fails with EPIPE if it has no stdin, or no longer. The caller must bound the backlog. */
+/*
+ * Fails with EPIPE if it has no stdin, or no longer, and as service_check_room does. The caller
+ * must let the backlog clear before it writes again.
+ */
 int command_write(struct command *command, struct span bytes, struct error *err);
 size_t command_backlog(const struct command *command);
 

@@ -59,6 +59,8 @@ static const struct metric sandbox_memory =
 static const struct metric sandbox_disk =
     GAUGE("hutch_sandbox_disk_bytes", .labels = {"key"},
           .help = "Files of long-lived sandboxes, as last measured.");
+static const struct metric unread_stdin =
+    GAUGE("hutch_unread_stdin_bytes", .help = "Input that is kept until a process reads it.");
 
 void measure_run(struct metrics *counters, const char *key, const struct run_request *request,
                  const struct run_result *result, const char *outcome)
@@ -111,6 +113,7 @@ void measure_queue(const struct queue *queue, struct metrics *out)
 void measure_boxes(const struct boxes *boxes, unsigned most, struct metrics *out)
 {
     metrics_add(out, &max_sandboxes, NO_LABELS, most);
+    metrics_add(out, &unread_stdin, NO_LABELS, (double)boxes_unread(boxes));
     for (enum box_state state = 0; state < BOX_STATE_COUNT; state++)
         metrics_add(out, &sandboxes, LABELS(box_state_names[state]), 0);
     for (const struct box *box = NULL; (box = boxes_next_of_any_key(boxes, box));) {

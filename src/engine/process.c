@@ -16,6 +16,7 @@
 struct input {
     struct buffer bytes;
     size_t sent;
+    size_t counted; /* toward the service's `unread` */
     size_t credit;
     bool ending;
 };
@@ -45,18 +46,27 @@ static void post(struct process *process, enum message_type type, uint32_t detai
         service_post(process->service, (struct message){type, process->number, detail, body});
 }
 
+/* After any change to the input's bytes. */
+static void count_unread(struct service *service, struct input *input)
+{
+    service->unread += input->bytes.size - input->counted;
+    *service->all_unread += input->bytes.size - input->counted;
+    input->counted = input->bytes.size;
+}
+
 static void detach(struct process *process)
 {
     if (!process->service)
         return;
     TAILQ_REMOVE(&process->service->processes, process, entry);
     process->service->process_count--;
-    process->service = NULL;
     (void)event_del(process->wake);
     for (size_t i = 0; i < COUNT(process->inputs); i++) {
         buffer_drop(&process->inputs[i].bytes);
         process->inputs[i].sent = 0;
+        count_unread(process->service, &process->inputs[i]);
     }
+    process->service = NULL;
 }
 
 static void on_wake(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -212,6 +222,7 @@ static void resume_input(struct process *process, enum stream stream)
         return;
     buffer_drop(&input->bytes);
     input->sent = 0;
+    count_unread(process->service, input);
     if (input->ending)
         process_end_input(process, stream);
     event_active(process->wake, 0, 0);
@@ -229,6 +240,7 @@ void process_write(struct process *process, enum stream stream, struct span byte
     buffer_consume(&input->bytes, input->sent);
     input->sent = 0;
     buffer_add_span(&input->bytes, bytes);
+    count_unread(process->service, input);
 }
 
 size_t process_backlog(const struct process *process, enum stream stream)

@@ -5,6 +5,9 @@
 #include "base/memory.h"
 #include "engine/service_link.h"
 
+#define MAX_UNREAD (256 * MIB)
+#define MAX_UNREAD_IN_ALL (1024 * MIB)
+
 /* Input and new processes are held back long before this, so only a deaf sandbox gets here. */
 #define MAX_BACKLOG (16 * MIB)
 
@@ -74,13 +77,15 @@ static void on_closed(void *context)
 }
 
 struct service *service_open(struct event_base *loop, struct guest *guest,
-                             struct service_defaults defaults, struct service_events events)
+                             struct service_defaults defaults, size_t *all_unread,
+                             struct service_events events)
 {
     struct service *service = NEW(struct service);
     *service = (struct service){.loop = loop,
                                 .guest = guest,
                                 .events = events,
                                 .environment = defaults.environment,
+                                .all_unread = all_unread,
                                 .folder = string_format("%s", defaults.folder),
                                 .post = event_new(loop, -1, 0, on_post, service)};
     TAILQ_INIT(&service->processes);
@@ -108,6 +113,23 @@ void service_drop(struct service **service, const char *why)
     buffer_drop(&dropped->variables);
     free(dropped->folder);
     free(dropped);
+}
+
+int service_check_room(const struct service *service, size_t size, struct error *err)
+{
+    /* Whoever writes small pieces waits for each to be read. */
+    if (size <= SERVICE_WINDOW)
+        return 0;
+    if (service->unread > 0 && service->unread + size > MAX_UNREAD)
+        return error_set(err, EBUSY,
+                         "the sandbox's processes have %zu MiB of unread stdin; try again once "
+                         "they have read it, or stop them",
+                         service->unread / MIB);
+    if (*service->all_unread + size > MAX_UNREAD_IN_ALL)
+        return error_set(err, EBUSY,
+                         "the server holds too much unread stdin; try again shortly, or send it "
+                         "in pieces of 256 KiB");
+    return 0;
 }
 
 struct event_base *service_loop(const struct service *service)

@@ -21,16 +21,21 @@ struct service_events {
 
 /*
  * Makes a ready, empty sandbox serve, and becomes the guest's listener. The guest stays the
- * caller's, and must outlast the service. Processes may be started straight away.
+ * caller's, and must outlast the service. Processes may be started straight away. All services
+ * add up in *all_unread the input that they keep for their processes.
  */
 struct service *service_open(struct event_base *loop, struct guest *guest,
-                             struct service_defaults defaults, struct service_events events);
+                             struct service_defaults defaults, size_t *all_unread,
+                             struct service_events events);
 
 /*
  * Every process on it ends, later and from the loop, with ESHUTDOWN and that reason, such as "the
  * sandbox was deleted". Allowed within any event. *service may be NULL.
  */
 void service_drop(struct service **service, const char *why);
+
+/* Fails with EBUSY unless so much more input can be kept until a process reads it. */
+int service_check_room(const struct service *service, size_t size, struct error *err);
 
 struct event_base *service_loop(const struct service *service);
 const char *service_folder(const struct service *service);

@@ -17,6 +17,8 @@ struct service {
     struct event *post;
     TAILQ_HEAD(, process) processes;
     unsigned process_count;
+    size_t unread; /* of its processes' input, kept here */
+    size_t *all_unread;
     uint32_t last_number;
     LIST_HEAD(, inquest) inquests;
     uint64_t memory_kills; /* at the last measurement */

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "base/work.h"
 
 #define UNFINISHED "unfinished-"
 
@@ -41,7 +43,7 @@ static void make_room(int shelf, const struct key *owner)
         }
     }
     if (count >= MAX_UPLOADS)
-        (void)unlinkat(shelf, oldest, 0);
+        (void)unlink_in_background(shelf, oldest);
 }
 
 struct upload upload_begin(const struct store *store, const struct key *owner,
@@ -57,7 +59,31 @@ struct upload upload_begin(const struct store *store, const struct key *owner,
     return upload;
 }
 
-void upload_add(struct upload *upload, struct span bytes)
+void upload_watch(struct upload *upload, struct event_base *loop, void (*progressed)(void *context),
+                  void *context)
+{
+    upload->appender = appender_new(loop, upload->file, progressed, context);
+}
+
+static void note_failure(struct upload *upload)
+{
+    int failure = appender_failure(upload->appender);
+    if (failure && !upload->fault.code)
+        (void)error_set(&upload->fault, failure, "store the upload: %s", strerror(failure));
+}
+
+static void write_gathered(struct upload *upload)
+{
+    if (upload->fault.code == 0 &&
+        store_check_archive(upload->store, upload->size, upload->max_mb, &upload->fault) == 0) {
+        struct appendage batch = appendage_of(&upload->gathered);
+        appender_add(upload->appender, &batch, 1);
+    }
+    buffer_drop(&upload->gathered);
+    note_failure(upload);
+}
+
+bool upload_add(struct upload *upload, struct span bytes)
 {
     unsigned quota = upload->owner->terms.quotas[TALLY_SANDBOX_DISK_MB];
     upload->size += bytes.size;
@@ -65,16 +91,20 @@ void upload_add(struct upload *upload, struct span bytes)
         (void)error_set(&upload->fault, EFBIG,
                         "the archive is over the quota sandbox_disk_mb of the key %s, which is %u",
                         upload->owner->name, quota);
-    if (upload->fault.code == 0 &&
-        store_check_archive(upload->store, upload->size, upload->max_mb, &upload->fault) == 0 &&
-        fd_write_all(upload->file, bytes.data, bytes.size) < 0)
-        (void)error_errno(&upload->fault, "store the upload");
+    if (upload->fault.code == 0)
+        buffer_add_span(&upload->gathered, bytes);
+    if (upload->gathered.size >= UPLOAD_BATCH_SIZE)
+        write_gathered(upload);
+    return appender_backlog(upload->appender) < 2 * UPLOAD_BATCH_SIZE;
 }
 
 int upload_finish(struct upload *upload, struct error *err)
 {
     int shelf = upload->store->shelves[SHELF_UPLOADS];
     AUTO(string_drop) char *name = unfinished_name(upload);
+    write_gathered(upload);
+    appender_flush(upload->appender);
+    note_failure(upload);
     *err = upload->fault;
     if (err->code != 0)
         return error_result(err);
@@ -88,8 +118,10 @@ int upload_finish(struct upload *upload, struct error *err)
 void upload_drop(struct upload *upload)
 {
     AUTO(string_drop) char *name = unfinished_name(upload);
-    (void)unlinkat(upload->store->shelves[SHELF_UPLOADS], name, 0);
+    appender_drop(&upload->appender);
+    buffer_drop(&upload->gathered);
     fd_drop(&upload->file);
+    (void)unlink_in_background(upload->store->shelves[SHELF_UPLOADS], name);
 }
 
 /* With NULL, every file. */

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <sys/socket.h>
 
+/* About how many descriptors `starved` should free. */
+#define EVICTIONS_WHEN_STARVED 32
+
 struct acceptor;
 struct event_base;
 

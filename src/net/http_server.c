@@ -14,7 +14,6 @@
 
 /* Of a body that is refused halfway, so much more is read before hanging up. */
 #define MAX_DISCARDED (1024 * MIB)
-#define EVICTIONS_WHEN_STARVED 32
 
 static void turn(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {

@@ -30,7 +30,9 @@ DELEGATING_CGROUP = os.environ.get("HUTCH_TEST_CGROUP")
 BARE_PYTHON = os.environ.get("HUTCH_TEST_BARE_PYTHON")
 
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|: runtime error: ")
-LISTENING = re.compile(r"^hutch: listening on http://(.+):(\d+)$", re.MULTILINE)
+LISTENING = re.compile(
+    r'(?:^hutch: |"message":")listening on http://(.+):(\d+)(?:"})?$', re.MULTILINE
+)
 
 
 def wait_until(condition, what):

@@ -6,7 +6,6 @@ import http.client
 import json
 import random
 import re
-import resource
 import socket
 import subprocess
 import time
@@ -17,6 +16,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from crowds import many_descriptors
 from harness import KEY, PATIENCE_S, Response, wait_until
 from targets import Target
 
@@ -418,16 +418,6 @@ def test_silent_strangers_make_way(port):
         strangers = [clients.enter_context(port.connect()) for _ in range(1024)]
         assert port.request().status == 200
         assert read_to_end(strangers[0]).startswith(b"HTTP/1.1 503 ")
-
-
-@contextlib.contextmanager
-def many_descriptors():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def test_without_a_key_host_and_origin_are_still_checked(start_server):

@@ -107,7 +107,10 @@ TEST(agrees_with_jansson_on_mutated_text)
 {
     const char *samples[] = {
         "{\"a\": [1, -2.5e3, true, null], \"b\\n\": {\"c\": \"\\u00e9\\ud83d\\ude00\\\\\"}}",
-        "[[], {}, [[0]], \"caf\xC3\xA9\", false]", "-10.25E-1"};
+        "[[], {}, [[0]], \"caf\xC3\xA9\", false]", "-10.25E-1",
+        /* Long enough to be scanned by words, and searched. */
+        "[\"a string of well over sixteen bytes \\\\\\\" and as many more after that one\\\\\", "
+        "0]"};
     uint64_t seed = 1;
     unsigned accepted = 0;
     for (int round = 0; round < 200000; round++) {

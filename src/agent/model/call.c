@@ -1,8 +1,7 @@
 /* What every call goes through, whoever answers it: the limits, the counts and the record. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/uio.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "agent/model/parts.h"
 #include "base/clock.h"
@@ -52,7 +51,7 @@ static struct wire_fault check_limits(struct model_service *service)
 
 static void replay_begin(struct call *call)
 {
-    const struct replay_answer *answer = replay_take(&call->service->replay, &call->form);
+    const struct replay_answer *answer = replay_take(&call->service->replay, &call->given.form);
     if (!answer)
         call_fail(call, service_exhaust(call->service, 404, "replay_exhausted",
                                         string_format(REPLAY_EXHAUSTED)));
@@ -62,14 +61,15 @@ static void replay_begin(struct call *call)
         call_succeed(call, span_of(answer->text));
 }
 
-void call_begin(struct connection *connection, enum model_api api)
+static void on_intake(void *context, struct intake_result *given)
 {
+    struct connection *connection = context;
     struct model_service *service = connection->service;
-    struct call_form form;
     struct error err;
-    struct wire_fault fault = call_form_read(api, &connection->request.body, &form, &err) < 0
-                                  ? wire_fault_of(&err)
-                                  : check_limits(service);
+    connection->intake = NULL;
+    connection->intake_size = 0;
+    struct wire_fault fault =
+        given->failure.code ? wire_fault_of(&given->failure) : check_limits(service);
     if (fault.status) {
         connection_refuse(connection, fault);
         return;
@@ -77,9 +77,10 @@ void call_begin(struct connection *connection, enum model_api api)
     struct call *call = connection->call = NEW(struct call);
     *call = (struct call){.connection = connection,
                           .service = service,
-                          .form = form,
+                          .given = *given,
                           .index = ++service->usage.calls,
                           .start_us = wall_clock_us()};
+    *given = (struct intake_result){0};
     service->has_ended = false;
     if (service->pending++ == 0) {
         service->waiting_since_ms = clock_ms();
@@ -94,16 +95,30 @@ void call_begin(struct connection *connection, enum model_api api)
         replay_begin(call);
 }
 
+void call_begin(struct connection *connection, enum model_api api)
+{
+    const struct model_service *service = connection->service;
+    struct intake_order order = {
+        .api = api, .body = &connection->request.body, .done = on_intake, .context = connection};
+    /* Usage is asked for only if there is a limit, since some servers refuse the option. */
+    if (service->spec.mode == MODEL_PROXY)
+        order.terms = (struct intake_terms){.imposed_model = service->spec.name,
+                                            .usual_model = service->models->config->name,
+                                            .needs_usage = service->spec.max_tokens > 0};
+    connection->intake_size = order.body->size;
+    connection->intake = intake_start(service->models->intakes, order);
+}
+
 static void write_record_head(struct buffer *out, const struct call *call, bool has_failed)
 {
     double start_s = (double)call->start_us / 1e6;
     double end_s = (double)wall_clock_us() / 1e6;
     buffer_printf(out, "{\"format\":1,\"owner\":\"%s\",\"index\":%" PRIu64,
                   call->service->spec.tags.owner->name, call->index);
-    json_write_text_member(out, "path", model_api_paths[call->form.api]);
-    json_write_span_member(out, "model", call->form.model);
+    json_write_text_member(out, "path", model_api_paths[call->given.form.api]);
+    json_write_span_member(out, "model", call->given.form.model);
     buffer_printf(out, ",\"stream\":%s,\"status\":\"%s\",\"http_status\":",
-                  call->form.streams ? "true" : "false", has_failed ? "failure" : "success");
+                  call->given.form.streams ? "true" : "false", has_failed ? "failure" : "success");
     if (call->http_status)
         buffer_printf(out, "%u", call->http_status);
     else
@@ -112,7 +127,30 @@ static void write_record_head(struct buffer *out, const struct call *call, bool 
                   start_s, end_s, end_s - start_s);
 }
 
-static void record(const struct call *call, struct span response, const char *error)
+void service_note_recorded(void *context)
+{
+    struct model_service *service = context;
+    size_t backlog = appender_backlog(service->recorder);
+    int failure = appender_failure(service->recorder);
+    service->held += backlog - service->unrecorded;
+    service->models->held += backlog - service->unrecorded;
+    service->unrecorded = backlog;
+    if (failure && !service->recording_is_full)
+        log_warning("the recording %s lacks its last calls, as the disk would not take them: %s",
+                    service->id.text, strerror(failure));
+    service->recording_is_full = failure != 0;
+}
+
+void service_flush_recording(struct model_service *service)
+{
+    if (!service->recorder)
+        return;
+    appender_flush(service->recorder);
+    service_note_recorded(service);
+}
+
+/* Takes the request's body. */
+static void record(struct call *call, struct span response, const char *error)
 {
     struct model_service *service = call->service;
     AUTO(buffer_drop) struct buffer head = {0};
@@ -122,19 +160,13 @@ static void record(const struct call *call, struct span response, const char *er
     json_write_compact(&tail, response.size > 0 ? response : span_of("null"));
     json_write_text_member(&tail, "error", error);
     buffer_add_text(&tail, "}\n");
-    struct iovec pieces[] = {{head.data, head.size},
-                             {(void *)call->form.request.data, call->form.request.size},
-                             {tail.data, tail.size}};
-    size_t size = head.size + call->form.request.size + tail.size;
-    if (writev(service->recording, pieces, COUNT(pieces)) == (ssize_t)size) {
-        service->recording_size += size;
-        service->has_recorded = true;
-        return;
-    }
-    bool is_mended = ftruncate(service->recording, (off_t)service->recording_size) == 0;
-    service->recording_is_full = true;
-    log_warning("the recording %s lacks %s of call %" PRIu64 ", as the disk would not take it",
-                service->id.text, is_mended ? "all" : "the end", call->index);
+    service->recording_size += head.size + call->given.form.request.size + tail.size;
+    struct appendage parts[] = {appendage_of(&head),
+                                {buffer_take(&call->given.body), call->given.form.request},
+                                appendage_of(&tail)};
+    appender_add(service->recorder, parts, COUNT(parts));
+    service->has_recorded = true;
+    service_note_recorded(service);
 }
 
 /* Without the estimate, hanging up just before a stream's last event would make calls free. */
@@ -146,16 +178,17 @@ static void count_tokens(const struct call *call, struct span response)
     service->usage.output_tokens += tokens.output;
     size_t size = response.size ?: call->wasted;
     if (size > 0 || !call->http_status)
-        service->charged_tokens += (tokens.input ?: call->form.request.size / BYTES_PER_TOKEN) +
-                                   (tokens.output ?: size / BYTES_PER_TOKEN);
+        service->charged_tokens +=
+            (tokens.input ?: call->given.form.request.size / BYTES_PER_TOKEN) +
+            (tokens.output ?: size / BYTES_PER_TOKEN);
 }
 
 static void finish(struct call *call, struct span response, const char *error)
 {
     struct model_service *service = call->service;
-    record(call, response, error);
     count_tokens(call, response);
     controller_withdraw(call, false);
+    record(call, response, error);
     if (service->pending == 1) {
         service->usage = model_service_usage(service);
         box_leave(&service->use);
@@ -164,7 +197,7 @@ static void finish(struct call *call, struct span response, const char *error)
     service_stir(service);
     call->connection->call = NULL;
     upstream_call_drop(&call->upstream);
-    buffer_drop(&call->rewritten);
+    intake_result_drop(&call->given);
     stream_reader_drop(&call->stream);
     free(call);
 }
@@ -172,14 +205,17 @@ static void finish(struct call *call, struct span response, const char *error)
 void call_conclude(struct call *call, struct span response, const char *error)
 {
     /* First, so that the agent does not wait for the record. */
-    connection_answered(call->connection);
+    struct connection *connection = call->connection;
+    connection_answered(connection);
     finish(call, response, error);
+    (void)connection_has_room(connection);
 }
 
 void call_succeed(struct call *call, struct span response)
 {
     call->http_status = 200;
-    response_write_reply(&call->connection->out, &call->connection->request, &call->form, response);
+    response_write_reply(&call->connection->out, &call->connection->request, &call->given.form,
+                         response);
     call_conclude(call, response, NULL);
 }
 

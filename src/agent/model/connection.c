@@ -21,11 +21,12 @@ static void set_held(struct connection *connection, size_t held)
 
 static void count_held(struct connection *connection)
 {
+    const struct call *call = connection->call;
+    size_t of_call = call ? call->given.body.size + call->given.rewritten.size + call->reply_size +
+                                call->stream.size + call->stream.unread.size
+                          : connection->intake_size;
     set_held(connection, connection->request.input.size + connection->request.body.size +
-                             connection->out.size +
-                             (connection->call
-                                  ? connection->call->rewritten.size + connection->call->stream.size
-                                  : 0));
+                             connection->out.size + of_call);
 }
 
 static bool holds_too_much(const struct model_service *service)
@@ -34,11 +35,18 @@ static bool holds_too_much(const struct model_service *service)
            (service->held > HELD_SHARE && service->models->held > HELD_IN_ALL);
 }
 
+bool connection_has_room(struct connection *connection)
+{
+    count_held(connection);
+    return !holds_too_much(connection->service);
+}
+
 void connection_close(struct connection *connection, const char *why)
 {
     struct model_service *service = connection->service;
     if (connection->call)
         call_cut_off(connection->call, why);
+    intake_drop(&connection->intake);
     set_held(connection, 0);
     TAILQ_REMOVE(&service->connections, connection, entry);
     service->connection_count--;
@@ -183,7 +191,7 @@ static void on_readable(evutil_socket_t socket, UNUSED short what, void *context
         return;
     }
     buffer_add(&connection->request.input, bytes, (size_t)size);
-    if (!connection->call && !connection->is_answered)
+    if (!connection->intake && !connection->call && !connection->is_answered)
         read_request(connection);
     else if (connection->request.input.size > READ_SIZE)
         (void)event_del(connection->readable);

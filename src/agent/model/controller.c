@@ -26,13 +26,14 @@ static struct feed_entry *post(const struct call *call, enum feed_kind kind)
     buffer_printf(&members, ",\"id\":\"%s-%" PRIu64 "\"", service->id.text, call->index);
     if (kind == FEED_REQUEST)
         buffer_printf(&members, ",\"index\":%" PRIu64 ",\"path\":\"%s\"", call->index,
-                      model_api_paths[call->form.api]);
+                      model_api_paths[call->given.form.api]);
     struct feed_news news = {.kind = kind,
                              .service = service->id.text,
                              .sandbox = service->sandbox.text,
                              .tags = &service->spec.tags,
                              .members = buffer_span(&members),
-                             .request = kind == FEED_REQUEST ? call->form.request : span_of(NULL)};
+                             .request =
+                                 kind == FEED_REQUEST ? call->given.form.request : span_of(NULL)};
     return feed_post(service->models->feed, &news);
 }
 
@@ -115,8 +116,8 @@ static void write_completion(struct buffer *out, const struct call *call,
                   "{\"id\":\"chatcmpl-%s-%" PRIu64
                   "\",\"object\":\"chat.completion\",\"created\":%" PRIu64,
                   service->id.text, call->index, call->start_us / 1000000);
-    if (call->form.model.size > 0)
-        json_write_span_member(out, "model", call->form.model);
+    if (call->given.form.model.size > 0)
+        json_write_span_member(out, "model", call->given.form.model);
     else
         json_write_text_member(out, "model", model_spec_name(service->models, &service->spec));
     buffer_add_text(out, ",\"choices\":[{\"index\":0,\"message\":{\"role\":\"assistant\"");
@@ -153,9 +154,9 @@ static int give(struct call *call, const struct answer *answer, struct error *er
     AUTO(buffer_drop) struct buffer completion = {0};
     if (answer->error.data)
         return give_error(call, answer->error, err);
-    if (answer->message.data && call->form.api != API_CHAT)
+    if (answer->message.data && call->given.form.api != API_CHAT)
         return error_set(err, EINVAL, "message: is only for chats; give %s a whole `response`",
-                         model_api_paths[call->form.api]);
+                         model_api_paths[call->given.form.api]);
     if (answer->message.data)
         write_completion(&completion, call, answer);
     controller_withdraw(call, true);

@@ -43,6 +43,7 @@ int models_open(struct event_base *loop, const struct model_config *config, stru
         .engine = engine,
         .upstreams = upstreams,
         .feed = feed_new(loop),
+        .intakes = intakes_new(loop),
         .recordings = recordings_new(loop, engine, config->keep_days, is_in_use, models),
         .linger = linger_new(loop)};
     *out = models;
@@ -63,6 +64,7 @@ void models_drop(struct models **models)
     linger_free(dropped->linger);
     recordings_drop(&dropped->recordings);
     feed_drop(&dropped->feed);
+    intakes_drop(&dropped->intakes);
     upstreams_drop(&dropped->upstreams);
     free(dropped);
 }
@@ -132,9 +134,21 @@ void models_list_recordings(const struct models *models, const struct key *key, 
     recordings_list(models->recordings, key, out);
 }
 
+void models_flush_trajectory(const struct models *models, struct span agent_run)
+{
+    for (struct model_service *service = LIST_FIRST(&models->services); service;
+         service = LIST_NEXT(service, entry))
+        if (service->spec.tags.agent_run && span_is(agent_run, service->spec.tags.agent_run))
+            service_flush_recording(service);
+}
+
 int models_open_recording(const struct models *models, const struct key *key, struct span id,
                           struct error *err)
 {
+    /* Whoever has seen a call's reply must find its record. */
+    struct model_service *service = models_service_named(models, key, id);
+    if (service)
+        service_flush_recording(service);
     return recordings_open(models->recordings, key, id, err);
 }
 

@@ -5,10 +5,12 @@
 #pragma once
 
 #include "agent/model/feed.h"
+#include "agent/model/intake.h"
 #include "agent/model/recordings.h"
 #include "agent/model/replay.h"
 #include "agent/model/service.h"
 #include "agent/model/stream_in.h"
+#include "base/appender.h"
 #include "engine/id.h"
 
 /* A service has its share whatever the others do, and more while the server has room. */
@@ -25,6 +27,7 @@ struct models {
     struct engine *engine;
     struct upstreams *upstreams;
     struct feed *feed;
+    struct intakes *intakes;
     struct recordings *recordings;
     struct linger_ring *linger;
     LIST_HEAD(, model_service) services; /* those that have not stopped */
@@ -59,6 +62,8 @@ struct model_service {
     struct process *watcher; /* for an agent that is no command */
 
     int recording;
+    struct appender *recorder;
+    size_t unrecorded; /* its backlog, which is part of `held` */
     uint64_t recording_size;
     bool recording_is_full;
     struct model_usage usage;
@@ -89,14 +94,16 @@ struct connection {
     struct buffer out;
     size_t sent;
     size_t held;
-    bool is_answered; /* the whole reply is in `out`, or sent */
+    bool is_answered;      /* the whole reply is in `out`, or sent */
+    struct intake *intake; /* between a whole request and its call */
+    size_t intake_size;
     struct call *call;
 };
 
 struct call {
     struct connection *connection;
     struct model_service *service;
-    struct call_form form;
+    struct intake_result given;
     uint64_t index;
     uint64_t start_us;
     unsigned http_status; /* zero until the agent has been given one */
@@ -106,8 +113,8 @@ struct call {
 
     struct upstream_call *upstream;
     bool is_held;
-    size_t wasted; /* bytes of a reply that was paid for, but is of no use */
-    struct buffer rewritten;
+    size_t wasted;     /* bytes of a reply that was paid for, but is of no use */
+    size_t reply_size; /* of what the upstream has sent, unless that is a stream */
     struct stream_reader stream;
 };
 
@@ -133,6 +140,8 @@ void connection_send(struct connection *connection);
 size_t connection_backlog(const struct connection *connection);
 /* The reply in `out` is whole. */
 void connection_answered(struct connection *connection);
+/* Counts what it holds anew. False if its service then holds more than it may. */
+bool connection_has_room(struct connection *connection);
 void connection_refuse(struct connection *connection, struct wire_fault fault);
 
 /* For a connection whose request is whole. */
@@ -143,6 +152,9 @@ void call_fail(struct call *call, struct wire_fault fault);
 void call_cut_off(struct call *call, const char *why);
 /* For a call whose reply is already in its connection's `out`. `error` is NULL if all went well. */
 void call_conclude(struct call *call, struct span response, const char *error);
+/* The service, which is the context, has had more of its recording written. */
+void service_note_recorded(void *context);
+void service_flush_recording(struct model_service *service);
 /* The agent will get no more answers. Returns what to refuse it with. */
 struct wire_fault service_exhaust(struct model_service *service, unsigned status,
                                   const char *reason, char *owned_message);

@@ -2,10 +2,19 @@
 #include <string.h>
 
 #include "agent/model/parts.h"
-#include "base/memory.h"
 
 /* How much may wait for the agent before the upstream is no longer read. */
 #define BACKLOG (256 * KIB)
+
+/* A reply up to this size always finds room, however much its service holds. */
+#define SURE_REPLY_SIZE (256 * KIB)
+
+static bool may_keep(void *context, size_t size)
+{
+    struct call *call = context;
+    call->reply_size = size;
+    return connection_has_room(call->connection) || size <= SURE_REPLY_SIZE;
+}
 
 static void on_streaming(void *context)
 {
@@ -52,6 +61,11 @@ static void on_data(void *context, struct span bytes)
     struct error err;
     if (pass_on(call, bytes, &err) < 0) {
         end_stream(call, err.text);
+        return;
+    }
+    if (!connection_has_room(call->connection) &&
+        call->stream.size + call->stream.unread.size > SURE_REPLY_SIZE) {
+        end_stream(call, UPSTREAM_NO_ROOM);
         return;
     }
     connection_send(call->connection);
@@ -113,6 +127,8 @@ static void on_ended(void *context, const struct upstream_reply *reply)
         call->wasted = reply->status / 100 == 2 ? reply->body.size : 0;
         if (!reply->failure.code && reply->status >= 400 && reply->status <= 599)
             pass_refusal(call, reply, err.text);
+        else if (reply->failure.code == ENOBUFS)
+            call_fail(call, (struct wire_fault){503, "busy", UPSTREAM_NO_ROOM, false});
         else
             call_fail(call, (struct wire_fault){err.code == ETIMEDOUT ? 504 : 502,
                                                 "upstream_failed", err.text, false});
@@ -128,43 +144,21 @@ static void on_ended(void *context, const struct upstream_reply *reply)
     }
 }
 
-/* The new members come last, as a server that ignores their case would take the last. */
-static void rewrite(struct call *call, const char *model, bool asks_for_usage)
-{
-    struct buffer *out = &call->rewritten;
-    AUTO(string_drop)
-    char *replaced =
-        string_format("%s%s%s", model ? "model" : "", model && asks_for_usage ? " " : "",
-                      asks_for_usage ? "stream_options" : "");
-    buffer_add_text(out, "{");
-    json_write_members_except(out, call->form.request, replaced);
-    if (model)
-        json_write_text_member(out, "model", model);
-    if (asks_for_usage)
-        json_write_span_member(out, "stream_options", span_of("{\"include_usage\":true}"));
-    buffer_add_text(out, "}");
-}
-
 void proxy_begin(struct call *call)
 {
     const struct model_spec *spec = &call->service->spec;
     const struct models *models = call->service->models;
-    const struct call_form *form = &call->form;
-    AUTO(string_drop) char *asked = json_copy_string(form->model);
-    const char *imposed = spec->name ?: asked ? NULL : models->config->name;
-    /* Only for a limit, since some servers refuse the option. */
-    bool asks_for_usage =
-        spec->max_tokens && form->api == API_CHAT && form->streams && !form->wants_usage;
-    if (imposed || asks_for_usage)
-        rewrite(call, imposed, asks_for_usage);
-    call->stream = (struct stream_reader){.api = form->api, .hides_usage = asks_for_usage};
-    struct upstream_request request = {.choice = {imposed ?: asked, spec->url, spec->key},
-                                       .path = model_api_paths[form->api] + strlen("/v1"),
-                                       .body = call->rewritten.data ? buffer_span(&call->rewritten)
-                                                                    : form->request,
-                                       .headers = buffer_span(&call->connection->request.options)};
+    const struct intake_result *given = &call->given;
+    const struct call_form *form = &given->form;
+    call->stream = (struct stream_reader){.api = form->api, .hides_usage = given->asks_for_usage};
+    struct upstream_request request = {
+        .choice = {given->model, spec->url, spec->key},
+        .path = model_api_paths[form->api] + strlen("/v1"),
+        .body = given->rewritten.data ? buffer_span(&given->rewritten) : form->request,
+        .headers = buffer_span(&call->connection->request.options)};
     struct upstream_events events = {.streaming = form->streams ? on_streaming : NULL,
                                      .data = form->streams ? on_data : NULL,
+                                     .may_keep = may_keep,
                                      .ended = on_ended,
                                      .context = call};
     struct error err;

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/timer.h"
+#include "base/work.h"
 #include "engine/id.h"
 #include "engine/store.h"
 
@@ -149,7 +150,7 @@ int recordings_delete(const struct recordings *recordings, const struct key *key
                       struct error *err)
 {
     AUTO(string_drop) char *name = name_of(key, id);
-    return unlinkat(recordings->folder, name, 0) < 0 ? failure_at(id, err) : 0;
+    return unlink_in_background(recordings->folder, name) < 0 ? failure_at(id, err) : 0;
 }
 
 void recordings_delete_all(const struct recordings *recordings, const struct key *key)

@@ -198,6 +198,8 @@ static void stop(struct model_service *service, const char *reason)
     replay_drop(&service->replay);
     service_stop_watching(service);
     box_leave(&service->stay);
+    service_flush_recording(service);
+    appender_drop(&service->recorder);
     fd_drop(&service->recording);
     LIST_REMOVE(service, entry);
     if (!service->told.ready && !service->failure.code)
@@ -246,6 +248,8 @@ int model_service_open(struct models *models, struct box *box, const struct mode
         recordings_create(models->recordings, box_owner(box), service->id.text, err);
     if (service->recording < 0)
         return error_result(err);
+    service->recorder =
+        appender_new(models->loop, service->recording, service_note_recorded, service);
     struct socket_spec wanted = {.kind = SOCKET_STREAM,
                                  .address = {.sin_family = AF_INET,
                                              .sin_port = htons(service->spec.port),

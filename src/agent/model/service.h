@@ -103,3 +103,5 @@ int models_delete_recording(struct models *models, const struct key *key, struct
                             struct error *err);
 /* All of the key's. */
 void models_delete_recordings(struct models *models, const struct key *key);
+/* Before a recording is read through its link: waits until its last line is whole. */
+void models_flush_trajectory(const struct models *models, struct span agent_run);

@@ -263,12 +263,17 @@ static void on_data(void *context, struct span bytes)
     struct upstream_call *call = context;
     if (call->is_streaming) {
         call->events.data(call->events.context, bytes);
-    } else if (call->body.size + bytes.size <= UPSTREAM_MAX_REPLY) {
-        buffer_add_span(&call->body, bytes);
-    } else {
-        fetch_drop(&call->fetch);
-        finish(call, &(struct error){EFBIG, "the model's reply is larger than 32 MiB"});
+        return;
     }
+    size_t size = call->body.size + bytes.size;
+    if (size <= UPSTREAM_MAX_REPLY && call->events.may_keep(call->events.context, size)) {
+        buffer_add_span(&call->body, bytes);
+        return;
+    }
+    fetch_drop(&call->fetch);
+    finish(call, size > UPSTREAM_MAX_REPLY
+                     ? &(struct error){EFBIG, "the model's reply is larger than 32 MiB"}
+                     : &(struct error){ENOBUFS, UPSTREAM_NO_ROOM});
 }
 
 static int attempt(struct upstream_call *call, struct error *err)

@@ -13,6 +13,7 @@
 #include "net/fetch.h"
 
 #define UPSTREAM_MAX_REPLY (32 * MIB)
+#define UPSTREAM_NO_ROOM "the server has no room for so large a reply; try again, or ask for less"
 /* A reply that asks for a longer pause is passed on instead. */
 #define UPSTREAM_MAX_PAUSE_S 120
 /* For one attempt, however steadily its reply trickles in. */
@@ -52,7 +53,7 @@ struct upstream_request {
 };
 
 struct upstream_reply {
-    struct error failure; /* its code is zero, a fetch's, or EFBIG */
+    struct error failure; /* its code is zero, a fetch's, EFBIG or ENOBUFS */
     unsigned status;      /* zero if no head came */
     struct span body;     /* unless it went to `data`; an error's never repeats the key */
     unsigned attempts;
@@ -62,6 +63,8 @@ struct upstream_events {
     /* Both or neither. A 2xx text/event-stream reply then goes to them as it arrives. */
     void (*streaming)(void *context);
     void (*data)(void *context, struct span bytes);
+    /* As any other reply grows to that size. False fails the call, which it may not drop. */
+    bool (*may_keep)(void *context, size_t size);
     void (*ended)(void *context, const struct upstream_reply *reply);
     void *context;
 };

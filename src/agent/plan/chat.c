@@ -6,6 +6,11 @@
 /* Room for a long reply in escapes, and for reasoning beside it. */
 #define MAX_COMPLETION (4 * MIB)
 
+static bool may_keep(UNUSED void *context, size_t size)
+{
+    return size <= MAX_COMPLETION;
+}
+
 static void write_body(struct chat *chat)
 {
     struct buffer *body = &chat->body;
@@ -51,9 +56,6 @@ static int read_completion(struct span body, struct buffer *text, struct chat_re
     struct error *err = &out->failure;
     struct span completion = {0};
     struct span choice = {0};
-    if (body.size > MAX_COMPLETION)
-        return error_set(err, EBADMSG, "the model's server sent more than %zu MiB",
-                         MAX_COMPLETION / MIB);
     (void)!json_check(body, &completion, &(struct json_fault){0});
     struct span choices = json_or_empty(json_get(completion, "choices"), JSON_IS_ARRAY);
     if (!json_next_element(&choices, &choice))
@@ -87,6 +89,9 @@ static void on_ended(void *context, const struct upstream_reply *answer)
         chat->model->format++;
         if (send_request(chat, &reply.failure) == 0)
             return;
+    } else if (answer->failure.code == ENOBUFS) {
+        (void)error_set(&reply.failure, EBADMSG, "the model's server sent more than %zu MiB",
+                        MAX_COMPLETION / MIB);
     } else if (upstream_reply_check(answer, &reply.failure) == 0) {
         (void)read_completion(answer->body, &text, &reply);
     }
@@ -99,7 +104,7 @@ static int send_request(struct chat *chat, struct error *err)
     struct upstream_request request = {.choice = chat->model->choice,
                                        .path = "/chat/completions",
                                        .body = buffer_span(&chat->body)};
-    struct upstream_events events = {.ended = on_ended, .context = chat};
+    struct upstream_events events = {.may_keep = may_keep, .ended = on_ended, .context = chat};
     return upstream_call_start(chat->model->upstreams, &request, events, &chat->call, err);
 }
 

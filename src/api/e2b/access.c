@@ -4,6 +4,7 @@
 #include "api/callers.h"
 #include "api/e2b/common.h"
 #include "api/e2b/wire.h"
+#include "api/monitor.h"
 #include "base/clock.h"
 
 #define ACCESS_HEADER "X-Access-Token"
@@ -78,6 +79,7 @@ struct box *e2b_find_target(struct api *api, const struct http_request *request)
 static bool let_in(struct api *api, struct http_request *request, const struct box *box)
 {
     api_accept_on_behalf(api, request, box_owner(box));
+    http_note(request, NOTE_SANDBOX, box_id(box));
     return true;
 }
 

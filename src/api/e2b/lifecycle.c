@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/callers.h"
 #include "api/e2b/control.h"
+#include "api/monitor.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
@@ -21,10 +23,10 @@ struct exchange {
     unsigned status;
 };
 
-static int find(struct api *api, const struct http_request *request, struct span id,
-                struct box **out, struct error *err)
+static int find(struct api *api, struct http_request *request, struct span id, struct box **out,
+                struct error *err)
 {
-    if (boxes_find(engine_boxes(api->engine), api_key_of(request), id, out, err) < 0)
+    if (api_find_box(api, request, id, out, err) < 0)
         return error_set(err, ENOENT,
                          "the sandbox \"%.*s\" was not found; it may have been killed, or have "
                          "reached its timeout",
@@ -154,6 +156,7 @@ static void create(struct api *api, struct http_request *request)
         exchange->task = earlier ? box_act(earlier, BOX_INSPECT, events)
                                  : box_create(engine_boxes(api->engine), api_key_of(request),
                                               &wanted, events, &err);
+    http_note(request, NOTE_SANDBOX, earlier ? box_id(earlier) : box_task_creation(exchange->task));
     if (!exchange->task)
         e2b_refuse(request, e2b_refusal(&err));
 }

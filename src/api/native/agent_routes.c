@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/model/service.h"
 #include "api/native/agent_reply.h"
 #include "api/native/agent_request.h"
 #include "api/native/box_call.h"
@@ -303,9 +304,11 @@ static void send_log(struct api *api, struct http_request *request)
 static void send_trajectory(struct api *api, struct http_request *request)
 {
     struct lookup found = look_up(api, request, "offset");
-    if (found.run)
-        send_file(request, agent_run_open_part(found.run, AGENT_TRAJECTORY_PART), found.offset,
-                  "application/x-ndjson");
+    if (!found.run)
+        return;
+    models_flush_trajectory(api->models, api_path_value(request, "id"));
+    send_file(request, agent_run_open_part(found.run, AGENT_TRAJECTORY_PART), found.offset,
+              "application/x-ndjson");
 }
 
 static void send_patch(struct api *api, struct http_request *request)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "api/callers.h"
 #include "base/memory.h"
 
 #define USUAL_PAGE_SIZE 100
@@ -64,8 +65,7 @@ void *box_call_open(struct api *api, struct http_request *request, size_t record
     struct box *box = NULL;
     struct box_call *call = NULL;
     struct error err;
-    if (boxes_find(engine_boxes(api->engine), api_key_of(request), api_path_value(request, "id"),
-                   &box, &err) == 0)
+    if (api_find_box(api, request, api_path_value(request, "id"), &box, &err) == 0)
         call = box_call_enter(api, request, box, record_size, release, &err);
     if (!call)
         native_refuse(request, box_refusal(&err));

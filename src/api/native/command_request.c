@@ -296,7 +296,8 @@ int command_fields_start(const struct command_fields *given, struct box *box,
                                       .timeout_s = given->timeout_s,
                                       .output_limit = (size_t)given->output_kb * KIB,
                                       .background = given->background};
-    if (command_start(box_commands(box), &request, events, out, err) < 0)
+    if (service_check_room(box_service(box), given->input.size, err) < 0 ||
+        command_start(box_commands(box), &request, events, out, err) < 0)
         return error_result(err);
     struct command *command = attachment_command(*out);
     if (given->input.data)

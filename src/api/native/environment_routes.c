@@ -160,30 +160,46 @@ static void describe(struct api *api, struct http_request *request)
         api_reply_json(request, 200, &body);
 }
 
+struct upload_call {
+    struct upload upload;
+    struct http_request *request;
+};
+
 static void on_upload_bytes(void *context, struct span bytes)
 {
-    upload_add(context, bytes);
+    struct upload_call *call = context;
+    if (!upload_add(&call->upload, bytes))
+        http_pause_body(call->request);
+}
+
+static void on_upload_progressed(void *request)
+{
+    http_resume_body(request);
 }
 
 static void on_upload_finished(void *context)
 {
-    upload_drop(context);
-    free(context);
+    struct upload_call *call = context;
+    upload_drop(&call->upload);
+    free(call);
 }
 
 static void begin_upload(struct api *api, struct http_request *request)
 {
     unsigned max_mb = engine_status_of(api->engine).config->install.disk_mb;
-    struct upload *upload = NEW(struct upload);
-    *upload = upload_begin(engine_store(api->engine), api_key_of(request),
-                           &engine_directory(api->engine)->node_prefix, max_mb);
-    http_hold(request, on_upload_finished, upload);
+    struct upload_call *call = NEW(struct upload_call);
+    call->request = request;
+    call->upload = upload_begin(engine_store(api->engine), api_key_of(request),
+                                &engine_directory(api->engine)->node_prefix, max_mb);
+    upload_watch(&call->upload, api->loop, on_upload_progressed, request);
+    http_charge(request, 3 * UPLOAD_BATCH_SIZE);
+    http_hold(request, on_upload_finished, call);
     http_stream_body(request, on_upload_bytes);
 }
 
 static void end_upload(UNUSED struct api *api, struct http_request *request)
 {
-    struct upload *upload = http_context(request);
+    struct upload *upload = &((struct upload_call *)http_context(request))->upload;
     struct error err;
     if (upload_finish(upload, &err) < 0) {
         native_refuse(request, refusal_for(&err));

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/callers.h"
 #include "api/native/box_call.h"
 #include "api/native/model_routes.h"
 #include "base/fd.h"
@@ -66,8 +67,7 @@ static struct model_service *find(struct api *api, struct http_request *request,
 {
     struct box *box = NULL;
     struct error err;
-    if (boxes_find(engine_boxes(api->engine), api_key_of(request), api_path_value(request, "id"),
-                   &box, &err) == 0) {
+    if (api_find_box(api, request, api_path_value(request, "id"), &box, &err) == 0) {
         struct model_service *service = models_service_in(api->models, box);
         if (!service)
             (void)error_set(&err, ENOENT,

@@ -160,6 +160,7 @@ const struct route native_routes[] = {
     {.method = "GET",
      .path = "/metrics",
      .access = ACCESS_ADMIN,
+     .is_scraped = true,
      .is_polled = true,
      .handle = native_get_metrics,
      .refuse = native_refuse},

@@ -34,6 +34,14 @@ static void on_done(void *context)
     api_reply_json(call->request, 200, &body);
 }
 
+static void on_busy(void *context)
+{
+    const struct doctor_call *call = context;
+    native_refuse(call->request,
+                  (struct refusal){503, "busy",
+                                   "the queue has no room for the trial runs; try again shortly"});
+}
+
 static void on_finished(void *context)
 {
     struct doctor_call *call = context;
@@ -49,6 +57,7 @@ void native_post_doctor(struct api *api, struct http_request *request)
                                 .cgroups_fix = "`hutch doctor` says how to get a cgroup here.",
                                 .found = on_finding,
                                 .done = on_done,
+                                .busy = on_busy,
                                 .context = call};
     call->request = request;
     buffer_add_text(&call->body, "{\"findings\":[");

@@ -1,6 +1,8 @@
 /* /v1/sandboxes and /v1/snapshots: the life of a sandbox, as against the work inside it. */
 #include <stdlib.h>
 
+#include "api/callers.h"
+#include "api/monitor.h"
 #include "api/native/box_call.h"
 #include "api/native/sandbox_request.h"
 #include "base/memory.h"
@@ -51,10 +53,7 @@ static void await(struct http_request *request, struct box_task *task, const str
 static struct box *find(struct api *api, struct http_request *request, struct error *err)
 {
     struct box *box = NULL;
-    return boxes_find(engine_boxes(api->engine), api_key_of(request), api_path_value(request, "id"),
-                      &box, err) < 0
-               ? NULL
-               : box;
+    return api_find_box(api, request, api_path_value(request, "id"), &box, err) < 0 ? NULL : box;
 }
 
 static void create(struct api *api, struct http_request *request)
@@ -64,10 +63,11 @@ static void create(struct api *api, struct http_request *request)
     struct error err;
     bool valid = box_request_from_json(http_body(request), engine_status_of(api->engine).config,
                                        &wanted, &err) == 0;
-    await(request,
-          valid ? box_create(engine_boxes(api->engine), api_key_of(request), &wanted, events, &err)
-                : NULL,
-          &err);
+    struct box_task *task =
+        valid ? box_create(engine_boxes(api->engine), api_key_of(request), &wanted, events, &err)
+              : NULL;
+    http_note(request, NOTE_SANDBOX, box_task_creation(task));
+    await(request, task, &err);
 }
 
 static void act(struct api *api, struct http_request *request, enum box_action action)

@@ -28,7 +28,7 @@ static void on_arrived(void *visits, int client, UNUSED const struct sockaddr *p
 
 static void on_starved(void *visits)
 {
-    visits_evict_stranger(visits);
+    visits_free_descriptors(visits);
 }
 
 int ports_open(struct api *api, const char *api_address, struct ports **out, struct error *err)

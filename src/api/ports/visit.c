@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/timer.h"
+#include "net/acceptor.h"
 #include "net/linger.h"
 #include "net/relay.h"
 
@@ -237,14 +238,19 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
                string_format("cannot read the request: %s", err.text));
 }
 
-void visits_evict_stranger(struct visits *visits)
+static struct visit *oldest_stranger(const struct visits *visits)
 {
     struct visit *visit = TAILQ_FIRST(&visits->all);
     while (visit && !visit->readable)
         visit = TAILQ_NEXT(visit, entry);
-    if (visit)
-        refuse(visit, 503, "busy",
-               string_format("too many connections have yet to send a request; try again"));
+    return visit;
+}
+
+/* With no refusal, since a refused connection keeps its descriptor for a while. */
+void visits_free_descriptors(struct visits *visits)
+{
+    for (int i = 0; i < EVICTIONS_WHEN_STARVED && visits->strangers > 0; i++)
+        end(oldest_stranger(visits));
 }
 
 void visits_add(struct visits *visits, int client)
@@ -262,7 +268,8 @@ void visits_add(struct visits *visits, int client)
     TAILQ_INSERT_TAIL(&visits->all, visit, entry);
     visits->count++;
     if (++visits->strangers > visits->max_strangers)
-        visits_evict_stranger(visits);
+        refuse(oldest_stranger(visits), 503, "busy",
+               string_format("too many connections have yet to send a request; try again"));
 }
 
 void visits_end_all(struct visits *visits)

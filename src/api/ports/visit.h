@@ -27,6 +27,6 @@ struct visits {
 
 /* Takes over the socket. */
 void visits_add(struct visits *visits, int client);
-/* The oldest, if there is any. */
-void visits_evict_stranger(struct visits *visits);
+/* Hangs up on the oldest strangers. */
+void visits_free_descriptors(struct visits *visits);
 void visits_end_all(struct visits *visits);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "api/callers.h"
+#include "api/monitor.h"
 #include "base/memory.h"
 
 static void reply(struct http_request *request, unsigned status, const char *message,
@@ -94,12 +95,14 @@ int rock_find(const struct rock_call *call, const char *id, struct box **out, st
 {
     struct boxes *boxes = engine_boxes(call->api->engine);
     const struct key *key = api_key_of(call->request);
-    if (boxes_find(boxes, key, span_of(id), out, err) == 0)
-        return 0;
-    for (*out = NULL; *id && (*out = boxes_next(boxes, key, *out));)
-        if (span_is(span_of(rock_label(*out, "rock.id")), id))
-            return 0;
-    return error_set(err, ENOENT, "Sandbox %.128s not found", id);
+    if (boxes_find(boxes, key, span_of(id), out, err) < 0)
+        for (*out = NULL; *id && (*out = boxes_next(boxes, key, *out));)
+            if (span_is(span_of(rock_label(*out, "rock.id")), id))
+                break;
+    if (!*out)
+        return error_set(err, ENOENT, "Sandbox %.128s not found", id);
+    http_note(call->request, NOTE_SANDBOX, box_id(*out));
+    return 0;
 }
 
 struct box *rock_enter(struct rock_call *call)

@@ -1,6 +1,7 @@
 /* Starting, showing, stopping and deleting a sandbox. */
 #include <string.h>
 
+#include "api/monitor.h"
 #include "api/rock/call.h"
 #include "api/rock/start_request.h"
 #include "base/clock.h"
@@ -98,6 +99,7 @@ static int create(struct life_call *self, struct box_request *wanted, struct err
     }
     self->task = box_create(engine_boxes(call->api->engine), api_key_of(call->request), wanted,
                             events_for(self), err);
+    http_note(call->request, NOTE_SANDBOX, box_task_creation(self->task));
     return self->task ? 0 : error_result(err);
 }
 

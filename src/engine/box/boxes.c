@@ -418,6 +418,11 @@ void boxes_drop(struct boxes **boxes)
     free(dropped);
 }
 
+size_t boxes_unread(const struct boxes *boxes)
+{
+    return boxes->unread;
+}
+
 bool boxes_are_restoring(const struct boxes *boxes)
 {
     return boxes->restoring > 0;

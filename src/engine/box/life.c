@@ -212,7 +212,7 @@ static void open_parts(struct box *box)
     write_variables(box, environment);
     struct service_defaults defaults = {buffer_span(&box->variables), directory ?: GUEST_WORKSPACE,
                                         environment};
-    box->service = service_open(box->boxes->loop, box->guest, defaults,
+    box->service = service_open(box->boxes->loop, box->guest, defaults, &box->boxes->unread,
                                 (struct service_events){.lost = on_lost, .context = box});
     box->commands = commands_new(box->service);
     box->sessions = sessions_new(box->service);

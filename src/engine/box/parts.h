@@ -125,6 +125,7 @@ struct boxes {
     unsigned awaiting;
     unsigned preparing;
     unsigned restoring;
+    size_t unread; /* see service_open */
     uint64_t last_created_us;
     struct spares *spares;
     LIST_HEAD(, box_sync) syncs; /* snapshots that are on their way to the disk */

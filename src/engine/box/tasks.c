@@ -17,6 +17,11 @@ struct box_task *task_new(struct boxes *boxes, struct box *box, enum box_state e
     return task;
 }
 
+const char *box_task_creation(const struct box_task *task)
+{
+    return task && task->created.text[0] ? task->created.text : NULL;
+}
+
 static void leave_box(struct box_task *task)
 {
     if (task->box)
