@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import json
+import math
 import random
 import re
 import socket
@@ -72,6 +73,8 @@ def test_ten_times_the_capacity(start_server, size, seed, report):
     status, keys = server.status(), {name: server.with_new_key(name).key for name in APPETITES}
     ports = int(re.search(r"ports are served on \S+:(\d+)", server.log)[1])
     strangers = int(Metrics(server)("hutch_http_max_connections")) + size(short=100, full=1000)
+    # A key that has nothing under way may go a little beyond the concurrency.
+    room = status["queue_size"] + status["concurrency"] + math.ceil(status["concurrency"] / 4)
     workloads = {"runs that wait 100 ms": WAITING}
     workloads |= size(short={}, full={"runs that compute 10 ms": COMPUTING})
     for workload, code in workloads.items():
@@ -83,6 +86,7 @@ def test_ten_times_the_capacity(start_server, size, seed, report):
             Crowd(server.port, strangers, rng) as crowd,
             Crowd(ports, size(short=100, full=1100), rng, list(NUISANCES)[:3]) as visitors,
         ):
+            assert server.get("/healthz").status == 200  # and so the crowd has been accepted
             with Probe(server.port) as probe:
                 started = time.monotonic()
                 scrapes = asyncio.run(
@@ -92,7 +96,7 @@ def test_ten_times_the_capacity(start_server, size, seed, report):
 
         served = {name: len(flood.served) for name, flood in floods.items()}
         refused = [answer for flood in floods.values() for answer in flood.refused]
-        longest = max(each("hutch_runs_queued") for each in scrapes)
+        longest = max(each("hutch_runs_queued") + each("hutch_runs_running") for each in scrapes)
         peak_mib = max(each("process_resident_memory_bytes") for each in scrapes) / 2**20
         modest_ms = [answer.ms for answer in floods["modest"].answers.values()]
         report(
@@ -102,12 +106,12 @@ def test_ten_times_the_capacity(start_server, size, seed, report):
         )
         shares = [f"{name} {served[name]} of {len(each.answers)}" for name, each in floods.items()]
         report(f"  served: {', '.join(shares)}; modest's replies: {spread(modest_ms)}")
-        report(f"  queue: at most {longest:.0f} of {status['queue_size']}; {peak_mib:.0f} MiB")
+        report(f"  waiting or running: at most {longest:.0f} of {room}; memory {peak_mib:.0f} MiB")
         report(f"  refusals: {spread([answer.ms for answer in refused])}")
         report(f"  {probe.verdict()}")
 
         assert probe.statuses == {200} and crowd.reopened > 0
-        assert status["queue_size"] / 2 < longest <= status["queue_size"] + status["concurrency"]
+        assert room / 2 < longest <= room
         for answer in refused:
             assert answer.status == 503 and b"\r\nRetry-After: 1\r\n" in answer.head, answer
         for flood in floods.values():
