@@ -29,12 +29,22 @@ __hutch_next() {
     [[ $__hutch_header == A* ]] || builtin local LC_ALL=C || builtin :
     builtin read -r -N "$((10#${__hutch_header:1}))" -u 61 __hutch_command || builtin exit
     builtin export -n __hutch_command
-    # Keeps the notices about what was killed out of this command's output.
-    [[ $__hutch_last != unwinding ]] || builtin jobs >&2
+    [[ $__hutch_last != unwinding ]] || __hutch_forget_jobs
+    __hutch_older_job=${!:-0}
     # Tracing resumes within the command, so that none of this shows.
     [[ $__hutch_flags != *[xv]* ]] ||
         __hutch_command="builtin set -${__hutch_flags//[^xv]/}; $__hutch_command"
     __hutch_running=yes
+}
+
+# Keeps the notices about what was killed out of the next command's output. A job may yet have to
+# die, so those of the abandoned command are disowned: their pids lie between two values of $!.
+__hutch_forget_jobs() {
+    builtin local __hutch_pid=${!:-0}
+    while ((__hutch_pid > ${__hutch_older_job:-0} && __hutch_pid > ${!:-0} - 4096)); do
+        builtin disown "$((__hutch_pid--))" || builtin :
+    done
+    builtin jobs >&2
 }
 
 # Gives the next command the last one's $?.

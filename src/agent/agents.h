@@ -112,6 +112,7 @@ int agents_delete_all(struct agents *agents, const struct key *key, struct error
 struct agent_facts {
     enum agent_state state; /* it has ended only once all of it is on the disk */
     bool is_stored;         /* a restart would find it */
+    bool is_refused;        /* after all, since it could not be stored */
     uint64_t model_calls;
     unsigned revision; /* changes when a step begins or ends */
 };

@@ -9,8 +9,11 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "engine/keys.h"
+#include "net/listener.h"
 
 #define KEY_FILE "api-key"
+/* Keeps the socket's inode between servers, so that one can start on a full disk. */
+#define SPARE_FILE ".spare"
 
 int data_dir_claim(const char *path, struct error *err)
 {
@@ -66,4 +69,16 @@ int data_dir_with_socket(const char *path)
         !S_ISSOCK(status.st_mode) || status.st_uid != geteuid())
         return -1;
     return fd_take(&folder);
+}
+
+int data_dir_listen(int folder, struct error *err)
+{
+    (void)unlinkat(folder, SPARE_FILE, 0);
+    return listen_unix(folder, LOCAL_SOCKET, err);
+}
+
+void data_dir_stop_listening(int folder)
+{
+    if (unlinkat(folder, LOCAL_SOCKET, 0) == 0)
+        (void)mknodat(folder, SPARE_FILE, S_IFREG | 0600, 0);
 }

@@ -12,3 +12,8 @@ int data_dir_claim(const char *path, struct error *err);
 int data_dir_key(int folder, const char *path, struct buffer *key, struct error *err);
 /* Returns the folder if it holds a socket that belongs to this user, or -1. */
 int data_dir_with_socket(const char *path);
+
+/* Returns a listener on the claimed folder's LOCAL_SOCKET. */
+int data_dir_listen(int folder, struct error *err);
+/* Removes the socket, if this process still may. */
+void data_dir_stop_listening(int folder);

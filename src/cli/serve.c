@@ -173,7 +173,7 @@ static int open_server(struct server *server, struct error *err)
     engine.store_use = STORE_SERVE;
     struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
     if (choose_key(server, err) < 0 || open_ports(server, err) < 0 ||
-        open_door(server, true, listen_unix(server->data_dir, LOCAL_SOCKET, err), err) < 0 ||
+        open_door(server, true, data_dir_listen(server->data_dir, err), err) < 0 ||
         engine_open(server->api.loop, &engine, events, &server->api.engine, err) < 0 ||
         models_open(server->api.loop, &settings->model, server->api.engine, &server->api.models,
                     err) < 0 ||
@@ -201,7 +201,7 @@ static int open_server(struct server *server, struct error *err)
 static void close_server(struct server *server)
 {
     if (server->http[true])
-        (void)unlinkat(server->data_dir, LOCAL_SOCKET, 0);
+        data_dir_stop_listening(server->data_dir);
     for (size_t i = 0; i < COUNT(server->http); i++)
         http_server_drop(&server->http[i]);
     monitor_drop(&server->api.monitor);

@@ -72,7 +72,10 @@ struct box_task *box_create(struct boxes *boxes, struct key *owner, struct box_r
                             struct box_task_events events, struct error *err);
 struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
                               struct error *err);
-/* The same, but only of its own files outside the system's folders, so that it suits any image. */
+/*
+ * The same, but only of its own files outside the system's folders, so that it suits any image.
+ * Once it is whole, it replaces any snapshot of that name.
+ */
 struct box_task *box_snapshot_portable(struct box *box, const char *name,
                                        struct box_task_events events, struct error *err);
 

@@ -52,25 +52,35 @@ static const struct supply *default_supply(const struct engine *engine)
     return environments_current(&engine->environments, usual_offer(engine), DEFAULT_ENVIRONMENT);
 }
 
+static void on_broken(void *context, const struct error *why)
+{
+    struct engine *engine = context;
+    if (!engine->was_broken && engine->events.broken)
+        engine->events.broken(engine->events.context, why);
+    engine->was_broken = true;
+}
+
 static void on_stirred(void *context)
 {
     struct engine *engine = context;
+    const struct supply *supply = default_supply(engine);
+    /* Before the sandboxes hear of it: they would be stored as stopped, for the next server too. */
+    if (supply && supply->broken && !engine->was_broken) {
+        on_broken(engine, &supply->fault);
+        queue_wake(&engine->queue);
+        return;
+    }
     if (engine->boxes)
         boxes_stir(engine->boxes);
     environments_tidy(&engine->environments);
     if (engine->environments.has_garbage && engine->config.store_use == STORE_SERVE)
         jobs_tidy(engine->jobs);
-    const struct supply *supply = default_supply(engine);
+    supply = default_supply(engine);
     if (supply && !engine->was_healthy && supply_is_healthy(supply) &&
         !(engine->boxes && boxes_are_restoring(engine->boxes))) {
         engine->was_healthy = true;
         if (engine->events.healthy)
             engine->events.healthy(engine->events.context);
-    }
-    if (supply && !engine->was_broken && supply->broken) {
-        engine->was_broken = true;
-        if (engine->events.broken)
-            engine->events.broken(engine->events.context, &supply->fault);
     }
 }
 
@@ -215,7 +225,9 @@ static int open_parts(struct engine *engine, struct error *err)
                                       .ca_files = buffer_span(&ca_files),
                                       .mountable = buffer_span(&mountable),
                                       .cgroups = config->cgroups,
-                                      .cpus = config->cpus};
+                                      .cpus = config->cpus,
+                                      .lost = on_broken,
+                                      .context = engine};
     struct isolations *isolations = &terms->isolations;
     if (isolations_open(isolations, terms->loop, wanted, config->isolation,
                         config->allowed_isolations, err) < 0 ||

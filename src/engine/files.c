@@ -84,9 +84,11 @@ static void hear_failure(struct file_task *task, struct span payload)
         memcpy(&code, payload.data, sizeof code);
     bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
     /* Only the server may say that the sandbox has gone. */
-    (void)error_set(&failure, code <= 0 || code == ESHUTDOWN ? EIO : code, "%.*s%s",
-                    (int)(text.size < 420 ? text.size : 420), text.data,
-                    full ? "; remove some files, or raise limits.disk_mb" : "");
+    (void)error_set(
+        &failure, code <= 0 || code == ESHUTDOWN ? EIO : code, "%.*s%s",
+        (int)(text.size < 400 ? text.size : 400), text.data,
+        full ? "; remove some files, raise limits.disk_mb, or free some of the data folder's disk"
+             : "");
     end(task, &failure);
 }
 

@@ -18,6 +18,12 @@
 #include "engine/keys.h"
 
 #define RETRY_MS 1000
+/*
+ * Room is set aside for the log, so that a full disk keeps nobody from deleting or restarting. The
+ * log is reused from its start after each checkpoint, which comes at an eighth of that.
+ */
+#define LOG_RESERVE (4 * MIB)
+#define CHECKPOINT_PAGES "128"
 #define DAMAGE_ADVICE                                                                              \
     "restore it from a backup, or remove it and move store/disks into store/drafts, which "        \
     "deletes every sandbox and snapshot"
@@ -44,6 +50,7 @@ struct ledger_wait {
 struct ledger {
     struct event_base *loop;
     sqlite3 *database;
+    int log;      /* SQLite's, only so as to set room aside */
     bool is_open; /* and all of it could be read */
     struct batch pending;
     uint64_t puts;
@@ -63,7 +70,10 @@ static int fail(sqlite3 *database, struct error *err)
     int code = sqlite3_errcode(database);
     bool is_damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
     return error_set(err, code == SQLITE_FULL ? ENOSPC : EIO, LEDGER_FILE ": %s%s",
-                     sqlite3_errmsg(database), is_damaged ? "; " DAMAGE_ADVICE : "");
+                     sqlite3_errmsg(database),
+                     is_damaged            ? "; " DAMAGE_ADVICE
+                     : code == SQLITE_FULL ? "; free some of the data folder's disk"
+                                           : "");
 }
 
 static int execute(sqlite3 *database, const char *sql, struct error *err)
@@ -114,6 +124,8 @@ static int connect_to(const char *path, sqlite3 **out, struct error *err)
 {
     if (sqlite3_open_v2(path, out, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOFOLLOW, NULL) != SQLITE_OK)
         return fail(*out, err);
+    /* The log holds the room that is set aside. */
+    (void)sqlite3_file_control(*out, NULL, SQLITE_FCNTL_PERSIST_WAL, &(int){1});
     if (execute(*out, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY", err) < 0)
         return error_result(err);
     return read_format(*out, err);
@@ -135,7 +147,8 @@ int ledger_read(const char *data_path, ledger_reader *reader, void *context, str
 static int prepare(sqlite3 *database, struct error *err)
 {
     AUTO(buffer_drop) struct buffer sql = {0};
-    buffer_add_text(&sql, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN;");
+    buffer_add_text(&sql, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
+                          "PRAGMA wal_autocheckpoint = " CHECKPOINT_PAGES "; BEGIN;");
     for (enum ledger_table table = 0; table < LEDGER_TABLE_COUNT; table++)
         buffer_printf(&sql,
                       "CREATE TABLE IF NOT EXISTS %s (id TEXT PRIMARY KEY, owner TEXT NOT NULL, "
@@ -266,6 +279,19 @@ static int load(struct ledger *ledger, const char *path, bool must_have_tables, 
     return format < 0 ? format : prepare(ledger->database, err);
 }
 
+/* Beyond the file's end, where SQLite does not look. Not every file system can. */
+static void reserve_log(const struct ledger *ledger)
+{
+    (void)fallocate(ledger->log, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE);
+}
+
+static void hold_log(struct ledger *ledger, const char *path)
+{
+    AUTO(string_drop) char *log_path = string_format("%s-wal", path);
+    ledger->log = open(log_path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    reserve_log(ledger);
+}
+
 int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
                 ledger_reader *reader, void *context, struct ledger **out, struct error *err)
 {
@@ -279,6 +305,7 @@ int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
     fd_drop(&file);
     struct ledger *ledger = NEW(struct ledger);
     ledger->loop = loop;
+    ledger->log = -1;
     ledger->turn = evtimer_new(loop, on_turn, ledger);
     TAILQ_INIT(&ledger->waits);
     if (load(ledger, path, has_disks, err) < 0 ||
@@ -286,6 +313,7 @@ int ledger_open(struct event_base *loop, const char *data_path, bool has_disks,
         ledger_drop(&ledger);
         return error_context(err, "%s", data_path);
     }
+    hold_log(ledger, path);
     ledger->is_open = true;
     *out = ledger;
     return 0;
@@ -305,7 +333,9 @@ void ledger_drop(struct ledger **ledger)
     if (dropped->is_open)
         (void)sqlite3_wal_checkpoint_v2(dropped->database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL,
                                         NULL);
+    reserve_log(dropped);
     (void)sqlite3_close(dropped->database);
+    fd_drop(&dropped->log);
     batch_drop(&dropped->writing);
     batch_drop(&dropped->pending);
     event_free(dropped->turn);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -15,6 +16,7 @@
 #define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 /* Guests that are root have a uid of their own. No other user gets past the store's own mode. */
 #define SHARED_WITH_GUESTS 0777
+#define SPACE_ADVICE "free some, as by deleting sandboxes and snapshots, or with `hutch env prune`"
 
 const char *const shelf_names[SHELF_COUNT] = {"environments", "layers",     "packages",
                                               "drafts",       "disks",      "uploads",
@@ -208,10 +210,23 @@ int store_check_archive(const struct store *store, uint64_t size, unsigned max_m
 
 int store_check_space(const struct store *store, struct error *err)
 {
-    if (store_free_bytes(store) < FREE_SPACE_FLOOR)
-        return error_set(
-            err, ENOSPC,
-            "the data folder's disk has under %zu MiB left; free some, as with `hutch env prune`",
-            FREE_SPACE_FLOOR / MIB);
+    struct statvfs disk;
+    if (fstatvfs(store->folder, &disk) < 0 ||
+        (uint64_t)disk.f_bavail * disk.f_frsize < FREE_SPACE_FLOOR)
+        return error_set(err, ENOSPC,
+                         "the data folder's disk has under %zu MiB left; " SPACE_ADVICE,
+                         FREE_SPACE_FLOOR / MIB);
+    /* Btrfs, among others, has no fixed number of them, and reports none. */
+    if (disk.f_files > 0 && disk.f_favail < FREE_INODE_FLOOR)
+        return error_set(err, ENOSPC,
+                         "the data folder's disk has under %d inodes left; " SPACE_ADVICE,
+                         FREE_INODE_FLOOR);
     return 0;
+}
+
+bool store_explain_failure(const struct store *store, struct error *failure)
+{
+    /* A tool in a sandbox can only quote the C library. */
+    bool lacked_room = failure->code == ENOSPC || strstr(failure->text, "No space left on device");
+    return lacked_room && store_check_space(store, failure) < 0;
 }

@@ -23,6 +23,7 @@
 #define DRAFT_CONTENT "content"
 /* No job or upload may leave the disk with less. */
 #define FREE_SPACE_FLOOR (256 * MIB)
+#define FREE_INODE_FLOOR 1024
 
 enum shelf {
     SHELF_ENVIRONMENTS,
@@ -84,8 +85,10 @@ int store_discard_unlisted(const struct store *store, enum shelf shelf, struct s
                            struct error *err);
 
 uint64_t store_free_bytes(const struct store *store);
-/* Fails with ENOSPC below the floor. */
+/* Fails with ENOSPC below either floor. */
 int store_check_space(const struct store *store, struct error *err);
+/* If a failure's likely cause is that the store is out of room, rewords it and returns true. */
+bool store_explain_failure(const struct store *store, struct error *failure);
 /* Whether an archive that has come to that size may go on: else EFBIG, or ENOSPC. */
 int store_check_archive(const struct store *store, uint64_t size, unsigned max_mb,
                         struct error *err);

@@ -106,6 +106,7 @@ int upload_finish(struct upload *upload, struct error *err)
     appender_flush(upload->appender);
     note_failure(upload);
     *err = upload->fault;
+    (void)store_explain_failure(upload->store, err);
     if (err->code != 0)
         return error_result(err);
     if (upload->size == 0)

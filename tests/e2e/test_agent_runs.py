@@ -286,6 +286,14 @@ def test_cancel_keeps_the_patch_and_skips_the_score(server):
     assert run.cancel() == done
 
 
+@pytest.mark.slow
+def test_cancel_gives_up_on_a_patch_that_never_comes(server, project):
+    run = Run.start(server, "mkfifo .gitignore", project_upload=upload(server, project))
+    wait_until(lambda: ok(run.get())["step"] == "patch", "the patch is being made")
+    done = run.cancel()
+    assert (done["status"], done["steps"][-1]["status"]) == ("cancelled", "cancelled")
+
+
 def test_score_that_fails_or_hangs_is_no_fault_of_the_runs(server):
     failed = finish(server, "true", score="false; echo went on; exit 3")
     assert (failed["status"], failed["score"]) == ("ok", {"status": "error", "exit_code": 3})

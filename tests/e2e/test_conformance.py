@@ -272,12 +272,9 @@ def test_files_are_handled_as_another_user(sandbox, _):
 @with_sandbox
 def test_a_session_keeps_its_state_through_a_timeout(sandbox, _):
     sandbox.output("cd /tmp; word=kept")
-    assert sandbox.run("sleep 600", timeout_s=0.3)["status"] == "timeout"
-    assert sandbox.output("echo $word $PWD") == "kept /tmp\n"
-    jobs = "for i in {1..6}; do sleep 600 & done; wait"
-    assert sandbox.run(jobs, timeout_s=0.3)["status"] == "timeout"
-    # Bash remarks on a killed background job whenever it notices, which may be now.
-    assert "kept /tmp" in sandbox.output("echo $word $PWD").splitlines()
+    for command in "sleep 600", "for i in {1..6}; do sleep 600 & done; wait":
+        assert sandbox.run(command, timeout_s=0.3)["status"] == "timeout"
+        assert sandbox.output("echo $word $PWD") == "kept /tmp\n"
 
 
 @with_sandbox

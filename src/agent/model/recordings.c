@@ -19,7 +19,8 @@
 #define LONGEST_SWEEP_INTERVAL_S 3600
 
 struct recordings {
-    int folder; /* the store's */
+    const struct store *store;
+    int folder; /* its shelf */
     struct keys *keys;
     double keep_s;
     struct event *sweep;
@@ -103,7 +104,8 @@ struct recordings *recordings_new(struct event_base *loop, const struct engine *
 {
     const struct store *store = engine_store(engine);
     struct recordings *recordings = NEW(struct recordings);
-    *recordings = (struct recordings){.folder = store->shelves[SHELF_RECORDINGS],
+    *recordings = (struct recordings){.store = store,
+                                      .folder = store->shelves[SHELF_RECORDINGS],
                                       .keys = engine_keys(engine),
                                       .keep_s = keep_days * 86400,
                                       .sweep = evtimer_new(loop, on_sweep, recordings),
@@ -128,7 +130,11 @@ int recordings_create(struct recordings *recordings, const struct key *key, cons
     AUTO(string_drop) char *name = name_of(key, span_of(id));
     int fd =
         openat(recordings->folder, name, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return fd < 0 ? error_errno(err, "create a recording in the data folder") : fd;
+    if (fd >= 0)
+        return fd;
+    (void)error_errno(err, "create a recording in the data folder");
+    (void)store_explain_failure(recordings->store, err);
+    return error_result(err);
 }
 
 int recordings_open(const struct recordings *recordings, const struct key *key, struct span id,

@@ -383,6 +383,7 @@ struct agent_facts agent_run_facts(const struct agent_run *run)
         (void)span_to_number(json_get(buffer_span(&run->summary), "model_calls"), &calls);
     return (struct agent_facts){.state = state_of(run),
                                 .is_stored = !run->runner || run->runner->is_stored,
+                                .is_refused = run->is_refused,
                                 .model_calls = run->runner ? runner_model_usage(run->runner).calls
                                                            : (uint64_t)calls,
                                 .revision = run->revision};

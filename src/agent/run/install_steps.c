@@ -273,11 +273,6 @@ static int begin_snapshot(struct runner *runner, struct error *err)
     int entered = sandbox_enter(runner, err);
     if (entered != STEP_DONE)
         return entered;
-    /* When installing again. Sandboxes that have the old one keep it. */
-    struct box_task *deletion =
-        snapshot_delete(engine_boxes(runner->agents->engine), runner->installer,
-                        span_of(runner->installation), (struct box_task_events){0}, err);
-    box_task_drop(&deletion);
     runner->box_task = box_snapshot_portable(runner->visit.box, runner->installation,
                                              sandbox_task_events(runner), err);
     return runner->box_task ? STEP_WAITING : error_result(err);

@@ -170,6 +170,9 @@ void agents_drop(struct agents **agents)
             runner_save_now(run->runner);
             runner_free(run->runner);
         }
+        if (run->unstored_record.size > 0 && !run->is_refused)
+            (void)archive_store(dropped->shelf, run->id.text, buffer_span(&run->unstored_record),
+                                true, &(struct error){0});
         run_free(run);
     }
     standing_models_drop(dropped);

@@ -59,6 +59,7 @@ struct agent_run {
     unsigned revision;
     struct runner *runner;         /* NULL once it has ended */
     struct buffer summary;         /* from then on */
+    bool is_refused;               /* its first record could not be stored */
     struct buffer unstored_record; /* empty unless the disk refused it */
 };
 
@@ -148,6 +149,8 @@ struct runner {
     bool is_waiting;
     bool has_waited; /* so the step's `end` is next */
     bool is_cancelled;
+    bool is_abandoned; /* so long ago that nothing more is collected */
+    struct event *patience;
     struct outcome step_outcome;
     struct event *deadline;
     double ends_ms; /* the step's, unless its clock has stood still */

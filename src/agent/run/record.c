@@ -156,21 +156,41 @@ static struct saving *saving_new(struct runner *runner)
     return saving;
 }
 
+static void free_saving(struct runner *runner)
+{
+    buffer_drop(&runner->saving->record);
+    free(runner->saving);
+    runner->saving = NULL;
+}
+
+/* Nobody may take a run for accepted, or for a success, that a restart would not find so. */
+static void note_unstored(struct runner *runner, const struct saving *saving)
+{
+    struct agent_run *run = runner->run;
+    struct error why = saving->failure;
+    log_warning("cannot store the agent run %s: %s", saving->id.text, why.text);
+    if (runner->is_stored && !saving->is_last)
+        return;
+    (void)store_explain_failure(engine_store(runner->agents->engine), &why);
+    (void)error_context(&why, "cannot store the run");
+    run->is_refused |= !runner->is_stored;
+    if (runner->outcome.status == AGENT_OK)
+        runner->outcome = (struct outcome){.status = AGENT_ERROR, .type = "disk_full", .why = why};
+    if (saving->is_last)
+        runner_write_record(runner, AGENT_ENDED, &run->unstored_record);
+}
+
 /* Waits for it. Returns whether it was the last. */
 static bool end_saving(struct runner *runner)
 {
     struct saving *saving = runner->saving;
     bool was_last = saving->is_last;
     work_join(&saving->work);
-    if (saving->failure.code) {
-        log_warning("cannot store the agent run %s: %s", saving->id.text, saving->failure.text);
-        /* Until the server stops, it can still be had from memory. */
-        if (was_last)
-            runner->run->unstored_record = buffer_take(&saving->record);
-    }
-    buffer_drop(&saving->record);
-    free(saving);
-    runner->saving = NULL;
+    if (saving->failure.code)
+        note_unstored(runner, saving);
+    else
+        runner->is_stored = true;
+    free_saving(runner);
     return was_last;
 }
 
@@ -181,7 +201,8 @@ static void on_stored(void *data)
         agents_retire(runner);
         return;
     }
-    runner->is_stored = true;
+    if (runner->run->is_refused)
+        runner_cancel(runner);
     event_active(runner->news, 0, 0);
     if (runner->is_stale)
         runner_save(runner);
@@ -198,7 +219,7 @@ void runner_save(struct runner *runner)
                    (struct work_task){.perform = store, .done = on_stored, .data = saving});
     if (saving->work)
         return;
-    (void)end_saving(runner);
+    free_saving(runner);
     timer_arm(runner->save_timer, RETRY_MS);
 }
 

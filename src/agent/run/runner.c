@@ -16,6 +16,8 @@
 #define RETRY_MS 50
 /* Longer than a shell takes to give up on a command. */
 #define STOP_PATIENCE_MS 10e3
+/* After a cancellation, for the patch and the results. The guest can make those take for ever. */
+#define COLLECTING_PATIENCE_MS 10e3
 /* A step that is over sooner is not worth a record of its own. */
 #define SAVE_DELAY_MS 250
 
@@ -193,6 +195,9 @@ static void fail_run(struct runner *runner, const struct outcome *outcome, const
         return;
     runner->outcome = *outcome;
     runner->failed_step = step;
+    if (outcome->status == AGENT_ERROR &&
+        store_explain_failure(engine_store(runner->agents->engine), &runner->outcome.why))
+        runner->outcome.type = "disk_full";
     if (step)
         (void)error_context(&runner->outcome.why, "%s",
                             strcmp(step, "run") == 0 ? "the agent" : step);
@@ -244,7 +249,8 @@ static bool is_due(const struct runner *runner, const struct step *step)
     if (step->continues && last && last->status != AGENT_OK && strcmp(last->name, step->name) == 0)
         return false;
     if (step->time >= COLLECTING)
-        return runner->agent_has_run && (step->time == COLLECTING || !runner->is_cancelled);
+        return runner->agent_has_run &&
+               (step->time == COLLECTING ? !runner->is_abandoned : !runner->is_cancelled);
     return runner->outcome.status == AGENT_OK && !runner->is_cancelled &&
            (step->time != INSTALLING || runner->must_install);
 }
@@ -330,6 +336,14 @@ static void on_save_due(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
     runner_save(context);
 }
 
+static void on_patience_spent(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct runner *runner = context;
+    runner->is_abandoned = true;
+    if (runner->step_has_begun && runner_step(runner)->time == COLLECTING)
+        step_stop(runner, AGENT_CANCELLED, "cancelled", "it was cancelled, and this took too long");
+}
+
 struct runner *runner_new(struct agent_run *run, struct agent_request *request)
 {
     struct event_base *loop = run->agents->loop;
@@ -341,6 +355,7 @@ struct runner *runner_new(struct agent_run *run, struct agent_request *request)
     runner->news = event_new(loop, -1, 0, on_news, runner);
     runner->deadline = evtimer_new(loop, on_deadline, runner);
     runner->save_timer = evtimer_new(loop, on_save_due, runner);
+    runner->patience = evtimer_new(loop, on_patience_spent, runner);
     return runner;
 }
 
@@ -365,6 +380,8 @@ void runner_cancel(struct runner *runner)
 {
     if (runner->state == AGENT_ENDED)
         return;
+    if (!runner->is_cancelled)
+        timer_arm(runner->patience, COLLECTING_PATIENCE_MS);
     runner->is_cancelled = true;
     if (!runner->step_has_begun)
         event_active(runner->turn, 0, 0);
@@ -377,7 +394,8 @@ void runner_free(struct runner *runner)
     stop_waiting(runner);
     model_service_drop(&runner->service);
     sandbox_release(runner);
-    struct event *events[] = {runner->turn, runner->news, runner->deadline, runner->save_timer};
+    struct event *events[] = {runner->turn, runner->news, runner->deadline, runner->save_timer,
+                              runner->patience};
     for (size_t i = 0; i < COUNT(events); i++)
         event_free(events[i]);
     while (runner->file_count > 0)

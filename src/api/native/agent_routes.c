@@ -77,6 +77,14 @@ static void on_change(void *context)
     struct follower *follower = context;
     const struct agent_run *run = follower->watch.run;
     struct agent_facts facts = run ? agent_run_facts(run) : (struct agent_facts){0};
+    if (facts.is_refused) {
+        agent_watch_drop(&follower->watch);
+        native_refuse(follower->request,
+                      (struct refusal){507, "disk_full",
+                                       "the run could not be stored, and was cancelled; free some "
+                                       "of the data folder's disk, and start it again"});
+        return;
+    }
     if (run && (follower->patience == UNTIL_ENDED ? facts.state != AGENT_ENDED : !facts.is_stored))
         return;
     if (follower->patience == AS_EVENTS) {

@@ -44,6 +44,7 @@ static void on_stored(void *context, const struct error *failure)
     }
     struct error err = *failure;
     err.code = err.code == ENOSPC || err.code == EDQUOT ? ENOSPC : EIO;
+    (void)store_explain_failure(engine_store(exchange->api->engine), &err);
     if (exchange->created) {
         key_revoke(exchange->created);
         keys_remove(engine_keys(exchange->api->engine), exchange->created);

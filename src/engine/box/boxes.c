@@ -58,7 +58,7 @@ struct box *box_new(struct boxes *boxes, struct box_terms terms)
 
 void box_store(const struct box *box)
 {
-    if (!box->terms.disk)
+    if (!box->terms.disk || box->lacks_first_files)
         return;
     AUTO(buffer_drop) struct buffer record = {0};
     box_write_record(&record, &box->terms);
@@ -177,6 +177,7 @@ struct box_task *box_create(struct boxes *boxes, struct key *owner, struct box_r
     box->granted = request->granted;
     box_renew(box);
     launch_write_files(&box->first_files, &request->run);
+    box->lacks_first_files = box->first_files.size > 0;
     struct box_task *task = task_new(boxes, box, BOX_RUNNING, events);
     task->created = terms.id;
     task->creator = owner;

@@ -57,11 +57,9 @@ void box_interrupt(struct box *box, const char *why, bool start_again)
 {
     if ((box->must_end && start_again) || box->terms.wanted == BOX_STOPPED)
         return;
-    box->recent_losses = clock_ms() - box->lost_ms < RECENT_MS ? box->recent_losses + 1 : 1;
-    box->lost_ms = clock_ms();
     box->must_end = box->interrupted = true;
     metrics_add(&box->boxes->environments->terms.counters, &interruptions_metric, NO_LABELS, 1);
-    if (!start_again || box->is_new || box->recent_losses > MAX_RECENT_LOSSES) {
+    if (!start_again || box->is_new) {
         box->terms.wanted = BOX_STOPPED;
         box->terms.stopped_us = wall_clock_us();
         box->stopped_unasked = true;
@@ -80,7 +78,23 @@ static void fail_to_start(struct box *box, struct span why)
     AUTO(string_drop)
     char *reason =
         string_format("it could not start: %.*s", (int)(why.size < 400 ? why.size : 400), why.data);
-    box_interrupt(box, reason, false);
+    box->failed_to_start = true;
+    box_interrupt(box, reason, box->guest != NULL);
+}
+
+/*
+ * Only once its builder has cleared it away is it certain that the builder did not die first, which
+ * would be no fault of the sandbox's.
+ */
+static void judge_interruption(struct box *box)
+{
+    if (!box->interrupted || !box->supply || !box->supply->running)
+        return;
+    box->recent_losses = clock_ms() - box->lost_ms < RECENT_MS ? box->recent_losses + 1 : 1;
+    box->lost_ms = clock_ms();
+    AUTO(string_drop) char *why = string_copy(box->terms.interruption);
+    if (box->failed_to_start || box->recent_losses > MAX_RECENT_LOSSES)
+        box_interrupt(box, why, false);
 }
 
 void box_close_parts(struct box *box, const char *why)
@@ -108,6 +122,7 @@ void box_close_parts(struct box *box, const char *why)
 static void on_ended(void *context)
 {
     struct box *box = context;
+    judge_interruption(box);
     guest_drop(&box->guest);
     supply_release(&box->supply);
     box_set_phase(box, PHASE_DOWN);
@@ -161,10 +176,13 @@ static void on_first_files_checked(void *context, const struct error *failure)
 {
     struct box *box = context;
     file_task_drop(&box->first_files_check);
-    if (failure)
+    if (failure) {
         fail_to_start(box, span_of(failure->text));
-    else
-        come_up(box);
+        return;
+    }
+    box->lacks_first_files = false;
+    box_store(box);
+    come_up(box);
 }
 
 static const char *home_of(const struct box *box)
@@ -350,7 +368,7 @@ void box_take_turn(UNUSED int fd, UNUSED short what, void *context)
         end(box);
         return;
     }
-    box->must_end = box->interrupted = false;
+    box->must_end = box->interrupted = box->failed_to_start = false;
     if (box->phase == PHASE_DOWN && wanted != BOX_STOPPED && !box->copy)
         box_set_phase(box, PHASE_AWAITING_TURN);
     if (box->phase == PHASE_AWAITING_TURN)

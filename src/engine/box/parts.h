@@ -72,6 +72,7 @@ struct box {
     bool restoring;                       /* it was running when the last server stopped */
     bool must_end;                        /* before it goes on as wanted */
     bool interrupted;                     /* and the terms' interruption says why */
+    bool failed_to_start;                 /* which is that reason */
     bool stopped_unasked;
     double used_ms;
     unsigned recent_losses;
@@ -86,6 +87,7 @@ struct box {
     struct listing listing;
     struct buffer first_files; /* as frames, until they have been sent */
     struct file_task *first_files_check;
+    bool lacks_first_files; /* so it is not stored: a crash must not leave it half made */
     bool first_files_failed;
     struct buffer variables; /* the environment's, then its own */
     struct service *service;

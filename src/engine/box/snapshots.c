@@ -84,6 +84,12 @@ static void remove_snapshot(struct boxes *boxes, struct snapshot *snapshot)
     snapshot_free(snapshot);
 }
 
+static void erase_snapshot(struct boxes *boxes, struct snapshot *snapshot)
+{
+    boxes_erase(boxes, LEDGER_SNAPSHOTS, snapshot->id.text, &snapshot->foundation, NULL);
+    remove_snapshot(boxes, snapshot);
+}
+
 /* The failure is NULL if the snapshot is whole. */
 static void conclude(struct boxes *boxes, struct snapshot *snapshot, struct box_task *task,
                      const struct error *failure)
@@ -93,6 +99,11 @@ static void conclude(struct boxes *boxes, struct snapshot *snapshot, struct box_
         snapshot->is_whole = true;
         snapshot_write_record(&record, snapshot);
         ledger_put(boxes->ledger, LEDGER_SNAPSHOTS, snapshot->id.text, buffer_span(&record));
+        /* The older is found first. Both changes reach the ledger in one transaction. */
+        struct snapshot *namesake =
+            snapshot->name ? find(boxes, snapshot->owner, span_of(snapshot->name)) : snapshot;
+        if (namesake != snapshot && namesake->is_whole)
+            erase_snapshot(boxes, namesake);
     }
     if (task) {
         task->awaited_by = NULL;
@@ -178,6 +189,7 @@ static void on_copied(void *context)
         return;
     }
     (void)error_context(&failure, "cannot copy the sandbox's files");
+    (void)store_explain_failure(&copy->box->boxes->environments->sources.store, &failure);
     end_copy(copy, &failure);
 }
 
@@ -228,13 +240,16 @@ void box_copy_begin(struct box *box)
         end_copy(box->copy, &failure);
 }
 
-static int check_snapshot(const struct box *box, const char *name, struct error *err)
+static int check_snapshot(const struct box *box, const char *name, bool may_replace,
+                          struct error *err)
 {
+    const struct snapshot *namesake =
+        name ? find(box->boxes, box->terms.owner, span_of(name)) : NULL;
     if (name && !environment_name_is_valid(span_of(name)))
         return error_set(err, EINVAL,
                          "name: use up to 63 small letters, digits, \".\", \"_\" and \"-\", "
                          "starting with a letter or digit");
-    if (name && find(box->boxes, box->terms.owner, span_of(name)))
+    if (namesake && !(may_replace && namesake->is_whole))
         return error_set(err, EEXIST,
                          "there is a snapshot %s already; delete it, or choose another name", name);
     if (box->copy || box->is_new)
@@ -246,14 +261,14 @@ static int check_snapshot(const struct box *box, const char *name, struct error 
                          "the sandbox lies on %d snapshots of snapshots, which is the most; copy "
                          "its files into a new one",
                          MAX_SNAPSHOT_DEPTH);
-    return key_check_quota(box->terms.owner, TALLY_SNAPSHOTS, 1, err);
+    return namesake ? 0 : key_check_quota(box->terms.owner, TALLY_SNAPSHOTS, 1, err);
 }
 
-struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
-                              struct error *err)
+static struct box_task *take(struct box *box, const char *name, bool is_portable,
+                             struct box_task_events events, struct error *err)
 {
     struct boxes *boxes = box->boxes;
-    if (check_snapshot(box, name, err) < 0)
+    if (check_snapshot(box, name, is_portable, err) < 0)
         return NULL;
     struct snapshot *snapshot = NEW(struct snapshot);
     *snapshot = (struct snapshot){.id = id_generate(&boxes->queue->directory->node_prefix),
@@ -263,8 +278,10 @@ struct box_task *box_snapshot(struct box *box, const char *name, struct box_task
                                   .created_us = boxes_stamp(boxes)};
     snapshots_add(boxes, snapshot);
     struct box_copy *copy = box->copy = NEW(struct box_copy);
-    *copy = (struct box_copy){
-        .box = box, .task = task_new(boxes, NULL, BOX_STATE_COUNT, events), .snapshot = snapshot};
+    *copy = (struct box_copy){.box = box,
+                              .task = task_new(boxes, NULL, BOX_STATE_COUNT, events),
+                              .snapshot = snapshot,
+                              .is_portable = is_portable};
     copy->task->awaited_by = &copy->task;
     copy->space_watch = event_new(boxes->loop, -1, EV_PERSIST, on_space_watch, copy);
     box_note_use(box);
@@ -272,13 +289,16 @@ struct box_task *box_snapshot(struct box *box, const char *name, struct box_task
     return copy->task;
 }
 
+struct box_task *box_snapshot(struct box *box, const char *name, struct box_task_events events,
+                              struct error *err)
+{
+    return take(box, name, false, events, err);
+}
+
 struct box_task *box_snapshot_portable(struct box *box, const char *name,
                                        struct box_task_events events, struct error *err)
 {
-    struct box_task *task = box_snapshot(box, name, events, err);
-    if (task)
-        box->copy->is_portable = true;
-    return task;
+    return take(box, name, true, events, err);
 }
 
 bool snapshots_have(const struct boxes *boxes, const struct key *key, const char *id)
@@ -307,8 +327,7 @@ struct box_task *snapshot_delete(struct boxes *boxes, const struct key *key, str
         return NULL;
     struct box_task *task = task_new(boxes, NULL, BOX_STATE_COUNT, events);
     buffer_printf(&task->json, "{\"deleted\":\"%s\"}", snapshot->id.text);
-    boxes_erase(boxes, LEDGER_SNAPSHOTS, snapshot->id.text, &snapshot->foundation, NULL);
-    remove_snapshot(boxes, snapshot);
+    erase_snapshot(boxes, snapshot);
     task_finish(task);
     return task;
 }

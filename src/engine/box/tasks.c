@@ -136,7 +136,7 @@ struct box_task *box_act(struct box *box, enum box_action action, struct box_tas
                     : action == BOX_STOP ? BOX_STOPPED
                                          : BOX_RUNNING;
     box->must_end |= action == BOX_RESTART && box->phase != PHASE_DOWN;
-    box->stopped_unasked = false;
+    box->stopped_unasked = box->failed_to_start = false;
     box->recent_losses = 0;
     box->used_ms = clock_ms();
     if (terms->wanted == BOX_RUNNING && terms->expires_us == 0)

@@ -15,6 +15,8 @@ struct jobs {
     struct registry_logins *logins;
     TAILQ_HEAD(, job) line; /* the first is at work */
     struct event *turn;
+    struct event *retry; /* of a tidying that failed */
+    double retry_ms;
 };
 
 struct job {

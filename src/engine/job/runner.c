@@ -2,9 +2,11 @@
 #include <event2/event.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/timer.h"
 #include "base/work.h"
 #include "build_info.h"
 #include "engine/job/job.h"
@@ -15,6 +17,8 @@ static const struct step *const steps[] = {
 };
 
 #define LAST_STEP (COUNT(steps) - 1)
+#define FIRST_RETRY_MS 1e3
+#define LONGEST_RETRY_MS 600e3
 
 static void stop_waiting(struct job *job)
 {
@@ -38,13 +42,29 @@ static void free_job(struct job *job)
     free(job);
 }
 
+static void on_retry(UNUSED evutil_socket_t fd, UNUSED short what, void *jobs)
+{
+    jobs_tidy(jobs);
+}
+
+static void note_tidying(struct jobs *jobs, bool has_failed)
+{
+    if (has_failed && jobs->config->store_use == STORE_SERVE)
+        timer_arm(jobs->retry, jobs->retry_ms);
+    jobs->retry_ms = has_failed ? MIN(2 * jobs->retry_ms, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
+}
+
 /* Failing to tidy up spoils nothing, unless that was the point. */
 static void go_on(struct job *job, int result, const struct error *err)
 {
-    if (result < 0 && job->step == LAST_STEP && job->change.kind != CHANGE_PRUNE)
+    if (job->step == LAST_STEP)
+        note_tidying(job->jobs, result < 0);
+    if (result < 0 && job->step == LAST_STEP && job->change.kind != CHANGE_PRUNE) {
         log_warning("cannot tidy the store yet: %s", err->text);
-    else if (result < 0 && job->outcome.error.code == 0)
+    } else if (result < 0 && job->outcome.error.code == 0) {
         job->outcome.error = *err;
+        (void)store_explain_failure(job_store(job), &job->outcome.error);
+    }
     bool stops = result < 0 || atomic_load(&job->cancelled);
     job->step = stops && job->step < LAST_STEP ? LAST_STEP : job->step + 1;
 }
@@ -128,9 +148,11 @@ struct jobs *jobs_open(struct queue *queue)
                           .environments = queue->environments,
                           .config = queue->config,
                           .installer = installer_open(),
-                          .logins = registry_logins_open()};
+                          .logins = registry_logins_open(),
+                          .retry_ms = FIRST_RETRY_MS};
     TAILQ_INIT(&jobs->line);
     jobs->turn = event_new(jobs->environments->terms.loop, -1, 0, take_turn, jobs);
+    jobs->retry = evtimer_new(jobs->environments->terms.loop, on_retry, jobs);
     return jobs;
 }
 
@@ -145,6 +167,7 @@ void jobs_drop(struct jobs **jobs)
         free_job(job);
     }
     event_free(dropped->turn);
+    event_free(dropped->retry);
     installer_drop(&dropped->installer);
     registry_logins_drop(&dropped->logins);
     free(dropped);

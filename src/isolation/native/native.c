@@ -14,6 +14,7 @@
 #include "isolation/native/builder.h"
 
 #define RESTART_DELAY_MS 200
+#define MAX_SILENT_DEATHS 2
 
 static void add_option(struct buffer *words, const char *option, const char *value)
 {
@@ -54,10 +55,13 @@ static void on_builder_gone(void *context)
 {
     struct realm *realm = context;
     forget_builder(realm);
-    /* A first start that fails will fail again: the host needs mending. */
-    if (realm->was_ever_up)
+    /* A first start that fails will fail again, unless the builder was merely killed. */
+    bool tries_again =
+        realm->was_ever_up || (realm->isolation->has_worked && realm->failure.code == ESRCH &&
+                               realm->silent_deaths++ < MAX_SILENT_DEATHS);
+    if (tries_again)
         timer_arm(realm->restart, RESTART_DELAY_MS);
-    realm->events.down(realm->events.context, &realm->failure, !realm->was_ever_up);
+    realm->events.down(realm->events.context, &realm->failure, !tries_again);
 }
 
 /* Returns our end of the socket that goes with the order. */
@@ -183,6 +187,8 @@ static void on_keeper_gone(void *context)
 {
     struct isolation *isolation = context;
     link_drop(&isolation->keeper_link);
+    if (isolation->lost)
+        isolation->lost(isolation->context, &(struct error){EPIPE, "the keeper has died"});
 }
 
 static int spawn_keeper(struct isolation *isolation, const struct isolation_config *config,
@@ -224,6 +230,8 @@ static int native_open(struct event_base *loop, const struct isolation_config *c
 {
     struct isolation *isolation = NEW(struct isolation);
     isolation->loop = loop;
+    isolation->lost = config->lost;
+    isolation->context = config->context;
 
     if (spawn_keeper(isolation, config, err) < 0) {
         native_close(isolation);

@@ -6,7 +6,9 @@
 struct isolation {
     struct event_base *loop;
     pid_t keeper;
-    struct link *keeper_link; /* NULL once the keeper is gone */
+    struct link *keeper_link;                             /* NULL once the keeper is gone */
+    void (*lost)(void *context, const struct error *why); /* may be NULL */
+    void *context;
     unsigned realm_count;
     bool has_worked; /* some realm has come up */
     uint32_t last_ticket;
@@ -21,9 +23,10 @@ struct realm {
     struct event *restart;
     bool was_ever_up;
     bool up;
-    unsigned dying;        /* sandboxes that are destroyed, and whose slots are not yet free */
-    struct error failure;  /* the builder's last words */
-    bool lacks_namespaces; /* they were a NOTICE_NO_NAMESPACES */
+    unsigned silent_deaths; /* of builders, before any was up */
+    unsigned dying;         /* sandboxes that are destroyed, and whose slots are not yet free */
+    struct error failure;   /* the builder's last words */
+    bool lacks_namespaces;  /* they were a NOTICE_NO_NAMESPACES */
     struct template *templates[MAX_TEMPLATES];
 };
 
