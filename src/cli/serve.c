@@ -170,6 +170,7 @@ static int open_server(struct server *server, struct error *err)
 
     struct engine_config engine = settings->engine;
     engine.data_dir = server->data_path;
+    engine.socket = server->private ? LOCAL_SOCKET : NULL;
     engine.store_use = STORE_SERVE;
     struct engine_events events = {.healthy = on_healthy, .broken = on_broken, .context = server};
     if (choose_key(server, err) < 0 || open_ports(server, err) < 0 ||

@@ -220,6 +220,7 @@ static int open_parts(struct engine *engine, struct error *err)
         buffer_printf(&grants, "%s/" WASM_FOLDER "%c", engine->setup_path, 0);
     struct isolation_config wanted = {.programs = config->programs,
                                       .data_dir = data_path,
+                                      .socket = config->socket,
                                       .setup_dir = engine->setup_path,
                                       .host_paths = buffer_span(&grants),
                                       .ca_files = buffer_span(&ca_files),

@@ -18,6 +18,7 @@ struct engine_config {
     const char *interpreters[LANGUAGE_COUNT]; /* NULL picks the usual one */
     const char *data_dir;                     /* may be NULL */
     struct id node_name;                      /* empty follows from the host and data_dir */
+    const char *socket;                       /* in that, for engine_drop to remove; may be NULL */
     const char *setup_dir;                    /* where `hutch setup` installs; may be NULL */
     enum isolation_kind isolation;            /* for a request that names none */
     const char *allowed_isolations; /* with commas between; NULL allows all that are set up */

@@ -69,6 +69,7 @@ enum cgroup_policy { CGROUPS_AUTO, CGROUPS_REQUIRE, CGROUPS_OFF };
 struct isolation_config {
     const char *programs;  /* the folder of Hutch's helper programs and runtimes */
     const char *data_dir;  /* absolute; NULL if there is none */
+    const char *socket;    /* in that, to remove on closing, as root may be gone by then; or NULL */
     const char *setup_dir; /* absolute; holds a folder for each `hutch setup`; NULL if none */
     /* For the others to build on, as a process can have only one. Its realms may all fail. */
     struct isolation *native;

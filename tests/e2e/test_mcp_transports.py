@@ -253,7 +253,7 @@ def test_a_private_server_ends_even_if_stdio_is_killed(account):
         process.kill()
     assert select.select([own_server], [], [], PATIENCE_S)[0]
     os.close(own_server)
-    assert not list(door.parent.glob("store/disks/*"))
+    assert not list(door.parent.glob("store/disks/*")) and not door.exists()
 
 
 @pytest.mark.slow

@@ -31,6 +31,7 @@ struct ward {
 
 struct keeper {
     const struct builder_options *options;
+    pid_t server;
     struct error fault; /* its code is set if no builder can be started on this host */
     struct host_ids ids;
     struct cgroup_home home;
@@ -161,7 +162,7 @@ static int survey_host(struct keeper *keeper, struct error *err)
     enum cgroup_policy policy = keeper->options->cgroups;
     int opened = policy == CGROUPS_OFF
                      ? error_set(err, ECANCELED, "the setting cgroups is off")
-                     : cgroup_home_open(&keeper->home, getppid(), keeper->ids.uid, err);
+                     : cgroup_home_open(&keeper->home, keeper->server, keeper->ids.uid, err);
     if (opened < 0 && policy == CGROUPS_REQUIRE)
         return error_context(err, "the setting cgroups is require, but there are none");
     if (opened < 0) {
@@ -203,10 +204,21 @@ static int reset_inheritance(struct error *err)
     return 0;
 }
 
+/* Only while the server waits for us, and so holds the folder: else it may be a successor's. */
+static void remove_socket(const struct builder_options *options, pid_t server)
+{
+    const char *name = builder_options_first(options->words, OPTION_SOCKET);
+    if (!*name || getppid() != server)
+        return;
+    AUTO(fd_drop) int data_dir = open(options->data_dir, O_PATH | O_CLOEXEC);
+    (void)unlinkat(data_dir, name, 0);
+}
+
 int keeper_main(const struct builder_options *options)
 {
     static struct keeper keeper;
     keeper.options = options;
+    keeper.server = getppid();
     if (reset_inheritance(&keeper.fault) == 0 && survey_host(&keeper, &keeper.fault) == 0)
         keeper.fault.code = 0;
     sigset_t children;
@@ -228,5 +240,6 @@ int keeper_main(const struct builder_options *options)
             (void)kill(keeper.wards[i].builder, SIGKILL);
     reap_builders(&keeper, 0);
     cgroup_home_close(&keeper.home);
+    remove_socket(options, keeper.server);
     return EXIT_SUCCESS;
 }

@@ -174,6 +174,7 @@ static void write_keeper_command(const struct isolation_config *config, struct b
     buffer_printf(words, "%s/" BUILDER_PROGRAM "%c" ROLE_KEEPER "%c", config->programs, 0, 0);
     add_option(words, OPTION_PROGRAMS, config->programs);
     add_option(words, OPTION_DATA_DIR, config->data_dir ?: "");
+    add_option(words, OPTION_SOCKET, config->socket ?: "");
     add_option(words, OPTION_SETUP_DIR, config->setup_dir ?: "");
     add_option(words, OPTION_USER, account ? account->pw_name : "");
     buffer_printf(words, OPTION_CGROUPS "%c%u%c", 0, config->cgroups, 0);

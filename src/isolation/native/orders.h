@@ -116,6 +116,7 @@ struct fork_order {
 /* The keeper's command line. It passes them on to each builder, before the realm's. */
 #define OPTION_PROGRAMS "--programs"
 #define OPTION_DATA_DIR "--data-dir"
+#define OPTION_SOCKET "--socket"
 #define OPTION_SETUP_DIR "--setup-dir"
 #define OPTION_GRANT "--grant"
 #define OPTION_CA_FILE "--ca-file"
