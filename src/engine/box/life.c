@@ -88,7 +88,9 @@ static void fail_to_start(struct box *box, struct span why)
  */
 static void judge_interruption(struct box *box)
 {
-    if (!box->interrupted || !box->supply || !box->supply->running)
+    bool is_own_fault = box->interrupted && box->supply && box->supply->running;
+    box->first_files_failed &= is_own_fault;
+    if (!is_own_fault)
         return;
     box->recent_losses = clock_ms() - box->lost_ms < RECENT_MS ? box->recent_losses + 1 : 1;
     box->lost_ms = clock_ms();
