@@ -141,7 +141,7 @@ def test_upgrading_and_purging_the_deb_keep_what_is_the_users(machine):
 def test_installed_from_a_clone_that_is_then_deleted(account, source):
     clone, prefix = account.home / "clone", account.home / ".local"
     subprocess.run(["git", "clone", "--quiet", REPOSITORY.as_uri(), clone], check=True)
-    variables = os.environ | {"HUTCH_SETUP": source}
+    variables = os.environ | {"HUTCH_SETUP": source, "CFLAGS": "-Og -g0"}
     subprocess.run(["make", "-C", clone, "install", f"PREFIX={prefix}"], check=True, env=variables)
     shutil.rmtree(clone)
     pandas = assert_runs_examples(account, prefix)
