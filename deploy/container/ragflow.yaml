@@ -4,6 +4,7 @@
 services:
   sandbox-executor-manager:
     image: localhost/hutch
+    pull_policy: never
     build:
       context: ${HUTCH_SOURCE:?must name the checkout of Hutch}
       dockerfile: Containerfile

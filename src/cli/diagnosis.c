@@ -18,12 +18,6 @@ static bool reads(const char *root, const char *file, const char *value)
     return span_is(span_trim(file_peek(AT_FDCWD, path, text, sizeof text)), value);
 }
 
-static bool exists(const char *root, const char *file)
-{
-    AUTO(string_drop) char *path = string_format("%s%s", root, file);
-    return access(path, F_OK) == 0;
-}
-
 /* An installation has a profile made for it. A build's must not take that one's name or file. */
 static void advise_apparmor(struct buffer *fix)
 {
@@ -75,7 +69,7 @@ void diagnose_cgroups(const char *root, struct buffer *fix)
         buffer_add_text(fix, "The container needs a cgroup that Hutch may write, with Hutch as its "
                              "only process.\nSee \"Hard limits\" in docs/containers.md. In a "
                              "running container, only the server's own log can tell.");
-    else if (!exists(root, "/sys/fs/cgroup/cgroup.controllers"))
+    else if (!host_has(root, "/sys/fs/cgroup/cgroup.controllers"))
         buffer_add_text(fix, "This host has cgroup v1, which is not delegated to users. Start "
                              "Hutch as root (its server and guests\n"
                              "give root up), or boot with systemd.unified_cgroup_hierarchy=1.");
@@ -138,7 +132,7 @@ void diagnose_uids(const char *root, uid_t uid, const char *user, struct buffer 
                       "  sudo useradd --uid %u hutch\n",
                       uid, uid);
     }
-    if (!exists(root, "/usr/bin/newuidmap") || !exists(root, "/usr/bin/newgidmap"))
+    if (!host_has(root, "/usr/bin/newuidmap") || !host_has(root, "/usr/bin/newgidmap"))
         buffer_add_text(fix,
                         "Install newuidmap and newgidmap (on Fedora they are in shadow-utils):\n"
                         "  sudo apt-get install uidmap\n");

@@ -46,7 +46,7 @@ static const struct {
     {.number = CAP_SYS_ADMIN, .name = "SYS_ADMIN"},
 };
 
-static bool exists(const char *root, const char *file)
+bool host_has(const char *root, const char *file)
 {
     AUTO(string_drop) char *path = string_format("%s%s", root, file);
     return access(path, F_OK) == 0;
@@ -54,8 +54,8 @@ static bool exists(const char *root, const char *file)
 
 bool in_container(const char *root)
 {
-    return exists(root, "/.dockerenv") || exists(root, "/run/.containerenv") ||
-           exists(root, "/run/secrets/kubernetes.io") || (!*root && getenv("container"));
+    return host_has(root, "/.dockerenv") || host_has(root, "/run/.containerenv") ||
+           host_has(root, "/run/secrets/kubernetes.io") || (!*root && getenv("container"));
 }
 
 /* What follows the first `mark` in the file; NULL if there is none. */

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 
 /* root is as in diagnosis.h. */
+bool host_has(const char *root, const char *file);
 bool in_container(const char *root);
 /* Names each permission that is seen to be missing, or all of them if none is. */
 void diagnose_container(const char *root, struct buffer *fix);

@@ -209,7 +209,7 @@ def test_hard_limits_under_cgroup_v2(installed_root, tmp_path):
         *("podman", "run", "--detach", "--name=hutch", "--network=none", *run_options(service)),
         *(f"--memory={service['mem_limit']}", f"--pids-limit={service['pids_limit']}"),
         *(f"--volume={OVERRIDE.parent}:{Path(entry_point).parent}:ro", "--volume=/var/lib/hutch"),
-        *("--env=HUTCH_DATA_DIR=/var/lib/hutch", "--env=HUTCH_NODE=/absent", "--env=container=oci"),
+        *("--env=HUTCH_DATA_DIR=/var/lib/hutch", "--env=container=oci"),
         *("--rootfs", f"{installed_root}:O", entry_point, *service["command"]),
     ]
     script = f"""
