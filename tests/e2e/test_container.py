@@ -220,7 +220,7 @@ def test_hard_limits_under_cgroup_v2(installed_root, tmp_path):
         until podman logs hutch 2>&1 | grep -E 'listening|error|containers.md'; do sleep 2; done
         podman exec hutch grep -E '^(Uid|CapPrm)' /proc/1/status
         echo 'held = b"x" * (200 << 20)' |
-            podman exec -i --user hutch hutch hutch run - --limit memory_mb=64 --json
+            podman exec -i --user hutch hutch hutch run - --limit memory_mb=64 --json || true
         podman logs hutch
     """
     outcome = vm.boot(["bash", "-ec", script], shares=[installed_root], timeout_s=1800)
