@@ -133,13 +133,20 @@ static void name_security_modules(const char *root, struct buffer *fix)
                         "SELinux may forbid the mounts. Add:\n  --security-opt label=disable\n");
 }
 
-void diagnose_container(const char *root, struct buffer *fix)
+bool diagnose_container_calls(const char *root, struct buffer *fix)
 {
-    size_t size_before = fix->size;
-    const char *call = mentions(root, "/proc/self/status", "\nSeccomp:\t2") ? refused_call() : NULL;
+    bool is_filtered = in_container(root) && mentions(root, "/proc/self/status", "\nSeccomp:\t2");
+    const char *call = is_filtered ? refused_call() : NULL;
     if (call)
         buffer_printf(fix, "The container is refused the system call %s. Use Hutch's profile:\n%s",
                       call, SECCOMP_OPTION);
+    return call;
+}
+
+void diagnose_container(const char *root, struct buffer *fix)
+{
+    size_t size_before = fix->size;
+    (void)diagnose_container_calls(root, fix);
     if (mentions(root, "/proc/self/mountinfo", " /proc/"))
         buffer_add_text(fix, "Parts of the container's /proc are covered, so Linux will mount no "
                              "other. Add:\n" PROC_OPTION);

@@ -8,5 +8,6 @@ bool host_has(const char *root, const char *file);
 bool in_container(const char *root);
 /* Names each permission that is seen to be missing, or all of them if none is. */
 void diagnose_container(const char *root, struct buffer *fix);
-/* The part of that which concerns root. False if it found nothing to say. */
+/* The parts of that which concern seccomp, and root. False if there is nothing to say. */
+bool diagnose_container_calls(const char *root, struct buffer *fix);
 bool diagnose_container_capabilities(const char *root, struct buffer *fix);

@@ -156,7 +156,7 @@ def test_each_permission_is_needed_and_the_doctor_names_it(podman, tmp_path, siz
     assert doctor("seccomp")[:2] == (1, ["seccomp"])
     assert doctor(None, "--user=0:0")[:2] == (1, ["user"])
     set_up_calls = json.loads(PROFILE.read_text())["syscalls"][1]["names"]
-    for call in size(short=["unshare", "pivot_root"], full=set_up_calls):
+    for call in size(short=["setns", "umount2", "unshare"], full=set_up_calls):
         code, _, text = doctor("seccomp", profile_without(call, tmp_path))
         assert (code, f"refused the system call {call}." in text) == (1, True), text
 

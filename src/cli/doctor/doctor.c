@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "cli/command.h"
 #include "cli/diagnosis.h"
+#include "cli/diagnosis_container.h"
 #include "cli/doctor/doctor.h"
 
 void report(struct doctor *doctor, enum verdict verdict, const char *subject, const char *finding,
@@ -84,8 +85,14 @@ static bool can_make_sandboxes(struct doctor *doctor)
 {
     AUTO(buffer_drop) struct buffer outcome = {0};
     AUTO(buffer_drop) struct buffer fix = {0};
-    if (try_code(doctor, LANGUAGE_BASH, "true", NULL, &outcome))
-        return true;
+    if (try_code(doctor, LANGUAGE_BASH, "true", NULL, &outcome)) {
+        /* Only forks and the gateway use setns, and their faults would mislead. */
+        if (!diagnose_container_calls("", &fix))
+            return true;
+        report(doctor, FAILS, "namespaces", "a seccomp profile allows only part of their use",
+               fix.data);
+        return false;
+    }
     bool lacks_cgroups = span_contains(buffer_span(&outcome), "cgroups is require");
     if (lacks_cgroups)
         diagnose_cgroups("", &fix);
