@@ -10,4 +10,4 @@ listen: 127.0.0.1:9385
 #isolation: gvisor
 
 # What guests may reach.
-#network: [pypi.org, files.pythonhosted.org]
+#network: [api.example.com, "*.cdn.example.com"]
