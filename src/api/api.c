@@ -212,9 +212,9 @@ static bool admit(struct api *api, const struct route *route, struct http_reques
                "a page of another site may not call this server; open the address yourself");
     } else if (route->access <= ACCESS_ADMIN && !has_key(api, request)) {
         refuse(request, 401, "unauthorized",
-               "the API key is missing or wrong; send \"Authorization: Bearer KEY\" with the "
-               "server's HUTCH_API_KEY, "
-               "or the key in the file api-key of its data folder");
+               "the API key is missing or wrong; send \"Authorization: Bearer KEY\". The "
+               "server's operator has its HUTCH_API_KEY, or the file api-key of its data folder, "
+               "and can make others with `hutch key create`");
     } else {
         return route->access != ACCESS_OWN_CHECK || route->admit(api, request);
     }

@@ -56,6 +56,14 @@ static void print_overview(FILE *out)
                 out);
 }
 
+/* It starts no engine, so the settings of one mean nothing to it. */
+static bool only_calls_server(const struct command *command)
+{
+    struct span name = span_of(command->name);
+    return span_starts_with(name, "sandbox ") || span_starts_with(name, "snapshot ") ||
+           span_starts_with(name, "key ");
+}
+
 static void print_help(const struct command *command)
 {
     printf("Usage: hutch %s%s%s%s%s [OPTION]...\n\n%s.\n\nExamples:\n%s", command->name,
@@ -69,6 +77,8 @@ static void print_help(const struct command *command)
     }
     if (command->lists_settings)
         settings_print_help(stdout);
+    else if (only_calls_server(command))
+        printf("\nIt finds its server by --url, --data-dir or --config, and takes --as-key.\n");
     else
         printf("\nIt also takes the settings that `hutch serve --help` lists.\n");
 }
@@ -100,6 +110,9 @@ static int read_option(const struct command *command, char ***words, struct invo
             (struct given_option){option->name, value};
     } else {
         AUTO(string_drop) char *source = string_format("--%.*s", SPAN_FORMAT(name));
+        if (only_calls_server(command) &&
+            !span_list_has(span_of("url data-dir config as-key"), ' ', name))
+            log_warning("%s has no effect here; give it to `hutch serve`", source);
         string_drop(&texts->text[setting]);
         string_drop(&texts->source[setting]);
         setting_offer(texts, setting, span_of(value), source);

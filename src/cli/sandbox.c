@@ -162,6 +162,7 @@ static int list_snapshots(const struct invocation *invocation)
 /* Extending takes these from LIFETIME_OPTIONS on. */
 static const struct option create_options[] = {
     {.name = "environment", .value = "NAME", .help = "whose interpreters and packages [default]"},
+    {.name = "isolation", .value = "I", .help = "native or gvisor [the server's setting]"},
     {.name = "snapshot", .value = "ID|NAME", .help = "start with that snapshot's files"},
     {.name = "env", .value = "NAME=TEXT", .help = "set a variable; repeatable"},
     {.name = "file", .value = "PATH", .help = "copy a file into the workspace; repeatable"},
@@ -181,7 +182,7 @@ static const struct option create_options[] = {
     JSON_OPTION,
     {0},
 };
-enum { LIFETIME_OPTIONS = 8 };
+enum { LIFETIME_OPTIONS = 9 };
 
 static const struct option list_options[] = {
     {.name = "label", .value = "NAME=TEXT", .help = "only those with this label; repeatable"},

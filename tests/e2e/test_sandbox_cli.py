@@ -287,3 +287,13 @@ def test_cp_keeps_the_old_file_when_a_download_is_cut(download, tmp_path):
     done = download(b"new", "file", cut=True)
     assert done.returncode == 1 and "cut short" in done.stderr
     assert (tmp_path / "inside").read_bytes() == b"old"
+
+
+def test_create_asks_for_the_isolation_that_it_is_given(hutch):
+    done = hutch("create", "--isolation", "wasm")
+    assert done.returncode != 0 and "wasm" in done.stderr and not done.stdout
+
+
+def test_a_setting_that_only_a_server_reads_is_not_taken_in_silence(hutch):
+    done = hutch("list", "--cgroups", "require")
+    assert done.returncode == 0 and "--cgroups has no effect here" in done.stderr

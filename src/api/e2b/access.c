@@ -26,8 +26,9 @@ bool e2b_admit_key(struct api *api, struct http_request *request)
     struct span key = http_header(request, E2B_KEY_HEADER);
     return api_accept_key(api, request, key.data ? key : api_bearer(request)) ||
            turn_away(request, e2b_refuse,
-                     "the API key is missing or wrong; set E2B_API_KEY to the server's "
-                     "HUTCH_API_KEY, or to the key in the file api-key of its data folder");
+                     "the API key is missing or wrong; set E2B_API_KEY. The server's "
+                     "operator has its HUTCH_API_KEY, or the file api-key of its data folder, "
+                     "and can make others with `hutch key create`");
 }
 
 static bool shows_token(const struct http_request *request, const struct box *box)

@@ -232,6 +232,6 @@ const struct route key_routes[] = {
     ROUTE("PATCH", "/v1/keys/{name}", .takes_body = true, .handle = update),
     ROUTE("DELETE", "/v1/keys/{name}", .handle = delete_key),
     ROUTE("POST", "/v1/keys/{name}/rotate", .handle = rotate),
-    ROUTE("POST", "/v1/keys/{name}/revoke", .handle = revoke_key),
+    ROUTE("POST", "/v1/keys/{name}/revoke", .in_drain = DRAIN_SERVED, .handle = revoke_key),
     {0},
 };

@@ -212,7 +212,7 @@ const struct route sandbox_routes[] = {
     BOX_ROUTE("POST", "/extend", .takes_body = true, .handle = extend),
     BOX_ROUTE("POST", "/pause", .takes_body = true, .handle = pause_sandbox),
     BOX_ROUTE("POST", "/resume", .takes_body = true, .handle = resume),
-    BOX_ROUTE("POST", "/stop", .takes_body = true, .handle = stop),
+    BOX_ROUTE("POST", "/stop", .in_drain = DRAIN_SERVED, .takes_body = true, .handle = stop),
     BOX_ROUTE("POST", "/restart", .takes_body = true, .handle = restart),
     BOX_ROUTE("PUT", "/network", .takes_body = true, .handle = change_network),
     BOX_ROUTE("POST", "/snapshots", .takes_body = true, .handle = take_snapshot),
