@@ -71,14 +71,27 @@ static struct box *box_labelled(const struct conversations *all, const struct ke
     return box;
 }
 
+/* The longest idle of the key that has most or, failing that, of any. NULL if all are busy. */
+static struct conversation *find_spare(const struct conversations *all)
+{
+    const struct key *most = keys_with_most(engine_keys(all->engine), TALLY_CONVERSATIONS);
+    struct conversation *oldest = NULL;
+    for (struct conversation *each = TAILQ_LAST(&all->list, conversation_list); each;
+         each = TAILQ_PREV(each, conversation_list, entry)) {
+        if (each->call_count > 0)
+            continue;
+        if (each->owner == most)
+            return each;
+        oldest = oldest ?: each;
+    }
+    return oldest;
+}
+
 static int make_room(struct conversations *all, struct error *err)
 {
     if (all->count < MAX_CONVERSATIONS)
         return 0;
-    struct conversation *idle = TAILQ_LAST(&all->list, conversation_list);
-    const struct key *most = keys_with_most(engine_keys(all->engine), TALLY_CONVERSATIONS);
-    while (idle && (idle->call_count > 0 || idle->owner != most))
-        idle = TAILQ_PREV(idle, conversation_list, entry);
+    struct conversation *idle = find_spare(all);
     if (!idle)
         return error_set(err, EBUSY, "%d sessions are busy; try again shortly", MAX_CONVERSATIONS);
     forget(all, idle);
