@@ -72,8 +72,13 @@ async function findSnapshot(r, wish, nodes) {
     (_, i) => lists[i].status === 200 && JSON.parse(lists[i].responseText).snapshots.some(isWanted),
   );
   const silent = nodes.filter((_, i) => lists[i].status >= 500);
+  const limited = lists.find((list) => list.status === 429);
   if (holders.length > 0) {
     attemptFor(r, wish, holders);
+  } else if (limited) {
+    // That node may be the one that has it, and any other would say that there is none.
+    r.headersOut["Retry-After"] = limited.headersOut["Retry-After"] || "1";
+    refuse(r, 429, "quota_exceeded", JSON.parse(limited.responseText).error.message);
   } else if (silent.length > 0 && !wish.mayBeEnvironment) {
     const message = `that snapshot can only be on a node that is down: ${silent.join(", ")}`;
     refuse(r, 503, "node_unavailable", message);

@@ -315,6 +315,16 @@ def test_only_the_listed_nodes_can_be_named(cluster, path, headers):
     assert refusal(cluster.get(path, headers)) == (404, "node_not_found")
 
 
+def test_a_quota_does_not_make_a_snapshot_seem_missing(cluster):
+    limited = cluster.nodes["n002"].server.with_new_key("limited", quotas={"open_requests": 0})
+    as_limited = {"Authorization": f"Bearer {limited.key}"}
+    for _ in NAMES:
+        refused = cluster.post("/v1/sandboxes", {"snapshot": "any"}, as_limited)
+        assert refusal(refused) == (429, "quota_exceeded") and refused.headers["Retry-After"]
+        assert "open_requests" in refused.json["error"]["message"]
+        assert cluster.request("DELETE", "/v1/snapshots/any", None, as_limited).status == 429
+
+
 def test_the_nodes_own_checks_still_apply(cluster):
     assert refusal(cluster.get("/v1/status", {"Authorization": None})) == (401, "unauthorized")
     assert refusal(cluster.get("/v1/status", {"Host": "a.invalid"})) == (403, "host_not_allowed")
