@@ -33,6 +33,8 @@ struct agents *agents_open(struct event_base *loop, const struct agents_config *
 /* Before the models, and after every watch. *agents may be NULL. */
 void agents_drop(struct agents **agents);
 
+/* Starts those that have a turn. Call it when a key's quotas have changed. */
+void agents_start_queued(struct agents *agents);
 /* For a server that is about to stop. Queued runs stay so, and the next server interrupts them. */
 void agents_start_no_more(struct agents *agents);
 /* The runs that have left the queue, and whose ends are not yet on the disk. */

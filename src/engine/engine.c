@@ -293,6 +293,11 @@ void engine_announce_stop(struct engine *engine)
     engine->is_stopping = true;
 }
 
+void engine_review_queue(struct engine *engine)
+{
+    queue_wake(&engine->queue);
+}
+
 int engine_shed_privileges(struct error *err)
 {
     return native_isolation.shed_privileges(err);

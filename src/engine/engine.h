@@ -68,6 +68,9 @@ void engine_drop(struct engine **engine);
 /* From now on its status is unhealthy, though it works as before. */
 void engine_announce_stop(struct engine *engine);
 
+/* A key's quotas have changed, so runs that wait may now have a turn. */
+void engine_review_queue(struct engine *engine);
+
 /* Gives up the privileges that the calling process needed only to open the engine. */
 int engine_shed_privileges(struct error *err);
 

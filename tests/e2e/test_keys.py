@@ -235,6 +235,24 @@ def test_runs_at_once_and_waiting(admin):
     assert caller.run("", "bash")["status"] == "ok"
 
 
+def test_raising_a_quota_starts_what_waits(admin):
+    caller = new_key(admin, quotas={"runs": 1})
+    with sleeping(admin, caller, running=1, queued=1):
+        ok(admin.request("PATCH", caller.path, {"quotas": {"runs": 2}}))
+        wait_until(lambda: usage(admin, caller)["runs"] == 2, "the second run starts")
+
+    stuck = {"recipe": 'install: sleep 600\nrun: "true"'}
+    first, second = (Run.start(caller, ":", **stuck) for _ in range(2))
+    ok(admin.request("PATCH", caller.path, {"quotas": {"agent_runs": 0}}))
+    first.cancel()
+    ok(caller.get(f"{first.path}?wait=true"))
+    assert ok(second.get())["state"] == "queued"
+    ok(admin.request("PATCH", caller.path, {"quotas": {"agent_runs": None}}))
+    assert ok(second.get())["state"] == "running"
+    second.cancel()
+    ok(caller.get(f"{second.path}?wait=true"))
+
+
 def test_a_key_that_fills_the_queue_holds_up_no_other(admin):
     hog, guest = new_key(admin), new_key(admin)
     with sleeping(admin, hog, CONCURRENCY, QUEUE_SIZE) as connections:
@@ -472,6 +490,7 @@ def test_keys_and_owners_outlast_a_crash(account, start_server):
     first = start_server(warm=False, pool_size=1, config=config)
     declared, stored, revoked = first.as_key(generated["secret"]), new_key(first), new_key(first)
     leftover, sandbox = Sandbox(declared), Sandbox(stored)
+    token = ok(declared.post(f"/sandboxes/{leftover.id}/connect", {}))["envdAccessToken"]
     assert refusal(declared.post("/v1/sandboxes", {})) == OVER_QUOTA
     assert refusal(first.post("/v1/keys/declared/revoke", {})) == (409, "fixed_key")
     things = {
@@ -498,6 +517,14 @@ def test_keys_and_owners_outlast_a_crash(account, start_server):
     # Taking a key out of the file revokes it.
     assert ok(second.get("/v1/keys/declared"))["state"] == "revoked"
     assert ok(second.get(leftover.path, {"Hutch-As-Key": "declared"}))["state"] == "stopped"
+    second.stop()
+
+    # Putting it back brings back neither its sandboxes nor their tokens.
+    back = start_server(warm=False, pool_size=1, config=config).as_key(declared.key)
+    assert ok(back.get(leftover.path))["state"] == "stopped"
+    ok(back.post(f"{leftover.path}/restart", {}))
+    by_token = {"X-Access-Token": token, "E2b-Sandbox-Id": leftover.id}
+    assert back.as_key(None).get("/files?path=none", by_token).status == 401
 
 
 @pytest.mark.parametrize(

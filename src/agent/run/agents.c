@@ -101,7 +101,7 @@ static void leave_queue(struct runner *runner)
     runner->run->owner->used[TALLY_QUEUED_AGENT_RUNS]--;
 }
 
-static void start_queued(struct agents *agents)
+void agents_start_queued(struct agents *agents)
 {
     for (struct runner *runner; (runner = next_to_start(agents));) {
         leave_queue(runner);
@@ -136,7 +136,7 @@ void agents_release_turn(struct runner *runner)
     TAILQ_REMOVE(&agents->running, runner, entry);
     agents->running_count--;
     runner->run->owner->used[TALLY_AGENT_RUNS]--;
-    start_queued(agents);
+    agents_start_queued(agents);
 }
 
 void agents_retire(struct runner *runner)
@@ -329,7 +329,7 @@ int agents_submit(struct agents *agents, struct key *owner, struct agent_request
     TAILQ_INSERT_TAIL(&agents->all, run, entry);
     TAILQ_INSERT_TAIL(&agents->queued, run->runner, entry);
     owner->used[TALLY_QUEUED_AGENT_RUNS]++;
-    start_queued(agents);
+    agents_start_queued(agents);
     runner_save(run->runner);
     return 0;
 }

@@ -164,6 +164,8 @@ static void update(struct api *api, struct http_request *request)
     /* Or a request whose body is yet to come would still be an admin's. */
     if (was_admin && !key_may(key, RIGHT_ADMIN))
         api_hang_up_on(api, key, false, request);
+    engine_review_queue(api->engine);
+    agents_start_queued(api->agents);
     (void)store(api, request, key, "changed", NULL);
 }
 

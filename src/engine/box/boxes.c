@@ -392,6 +392,11 @@ int boxes_open(struct queue *queue, struct keys *keys, const char *data_path, st
         boxes_drop(&boxes);
         return error_result(err);
     }
+    /* A key that was taken out of the settings has been revoked with no server there to see it. */
+    const struct key *key = NULL;
+    for (size_t i = 0; (key = keys_at(keys, i)); i++)
+        if (key_is_revoked(key))
+            boxes_shut_out(boxes, key);
     *out = boxes;
     return 0;
 }
