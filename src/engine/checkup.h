@@ -1,18 +1,7 @@
 /* Tries each layer of an engine in real sandboxes, for `hutch doctor` and the API alike. */
 #pragma once
 
-#include "engine/engine.h"
-
-#define DO_NOT_USE "Do not run untrusted code on this host. Report this output as a bug."
-
-enum verdict { WORKS, WEAKER, FAILS, ABSENT };
-
-struct finding {
-    enum verdict verdict;
-    const char *subject;
-    const char *text;
-    const char *fix; /* may be NULL, or have several lines; not meant for what works */
-};
+#include "engine/trial.h"
 
 struct checkup;
 

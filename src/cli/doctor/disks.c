@@ -29,7 +29,7 @@
 /* No one file passes the limit. The wait gives a limit that is polled its time. */
 #define FILL_SCRIPT "for i in 1 2 3 4; do printf %1000000s >$i || exit; done; sleep 20"
 
-struct trial {
+struct disk_trial {
     struct local_engine local;
     struct buffer id;
     struct buffer output;
@@ -37,7 +37,7 @@ struct trial {
     struct error failure;
 };
 
-static int await(struct trial *trial)
+static int await(struct disk_trial *trial)
 {
     while (!trial->finished)
         (void)event_base_loop(trial->local.loop, EVLOOP_ONCE);
@@ -47,7 +47,7 @@ static int await(struct trial *trial)
 
 static void on_created(void *context, const struct error *failure, struct span json)
 {
-    struct trial *trial = context;
+    struct disk_trial *trial = context;
     trial->finished = true;
     if (failure)
         trial->failure = *failure;
@@ -55,7 +55,7 @@ static void on_created(void *context, const struct error *failure, struct span j
         (void)json_read_string(json_get(json, "id"), &trial->id);
 }
 
-static int create_sandbox(struct trial *trial, const struct engine_config *config)
+static int create_sandbox(struct disk_trial *trial, const struct engine_config *config)
 {
     AUTO(box_request_drop)
     struct box_request request = {.run.limits = config->sandboxes.limits,
@@ -72,13 +72,13 @@ static int create_sandbox(struct trial *trial, const struct engine_config *confi
 
 static void on_output(void *context, UNUSED enum stream stream, struct span bytes)
 {
-    struct trial *trial = context;
+    struct disk_trial *trial = context;
     buffer_add_span(&trial->output, bytes);
 }
 
 static void on_ended(void *context, const struct command_result *result)
 {
-    struct trial *trial = context;
+    struct disk_trial *trial = context;
     trial->finished = true;
     trial->failure = result->failure;
     if (result->failure.code == 0 && result->status != RUN_OK)
@@ -86,7 +86,7 @@ static void on_ended(void *context, const struct command_result *result)
                         SPAN_FORMAT(span_trim(buffer_span(&trial->output))));
 }
 
-static int run_script(struct trial *trial, const char *script)
+static int run_script(struct disk_trial *trial, const char *script)
 {
     AUTO(buffer_drop) struct buffer words = {0};
     AUTO(attachment_drop) struct attachment *attachment = NULL;
@@ -106,7 +106,7 @@ static int run_script(struct trial *trial, const char *script)
     return await(trial);
 }
 
-static void check_limit(struct doctor *doctor, struct trial *trial)
+static void check_limit(struct doctor *doctor, struct disk_trial *trial)
 {
     bool is_hard = engine_status_of(trial->local.engine).traits->has_disk_quotas;
     bool stopped = run_script(trial, FILL_SCRIPT) < 0;
@@ -154,7 +154,7 @@ static int remove_tree(const char *folder)
 
 static void try_disks(struct doctor *doctor, const struct engine_config *config, const char *shown)
 {
-    struct trial trial = {0};
+    struct disk_trial trial = {0};
     if (create_sandbox(&trial, config) < 0 || run_script(&trial, USE_SCRIPT) < 0) {
         AUTO(buffer_drop) struct buffer fix = {0};
         diagnose_data_folder(config->data_dir, &fix);

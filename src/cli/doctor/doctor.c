@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "base/json.h"
 #include "base/memory.h"
 #include "cli/command.h"
 #include "cli/diagnosis.h"
@@ -29,27 +28,34 @@ static void on_done(void *finished)
     *(bool *)finished = true;
 }
 
+static int run_to_end(struct doctor *doctor, struct run_request *request, bool as_root,
+                      struct run **out, struct error *err)
+{
+    struct engine *engine = doctor->local.engine;
+    bool finished = false;
+    struct run_events events = {.done = on_done, .context = &finished};
+    if ((as_root
+             ? engine_submit_as_root(engine, request, events, out, err)
+             : engine_submit(engine, engine_default_key(engine), request, events, out, err)) < 0)
+        return error_result(err);
+    while (!finished)
+        (void)event_base_loop(doctor->local.loop, EVLOOP_ONCE);
+    return 0;
+}
+
 void try_script(struct doctor *doctor, const char *script, struct trial_terms terms,
                 struct buffer *outcome)
 {
-    struct engine *engine = doctor->local.engine;
     AUTO(run_request_drop)
-    struct run_request request = {.language = LANGUAGE_BASH,
-                                  .limits = engine_status_of(engine).config->limits,
-                                  .allowed = terms.network};
+    struct run_request request =
+        trial_request(doctor->local.engine, LANGUAGE_BASH, &(struct trial){.code = script});
     AUTO(run_drop) struct run *run = NULL;
     struct error err;
-    bool finished = false;
-    struct run_events events = {.done = on_done, .context = &finished};
-    buffer_add_text(&request.code, script);
-    if ((terms.as_root ? engine_submit_as_root(engine, &request, events, &run, &err)
-                       : engine_submit(engine, engine_default_key(engine), &request, events, &run,
-                                       &err)) < 0) {
+    request.allowed = terms.network;
+    if (run_to_end(doctor, &request, terms.as_root, &run, &err) < 0) {
         buffer_add_text(outcome, err.text);
         return;
     }
-    while (!finished)
-        (void)event_base_loop(doctor->local.loop, EVLOOP_ONCE);
     const struct run_result *result = run_result_of(run);
     const struct buffer *words = result->status == RUN_OK ? &result->out
                                  : result->err.size > 0   ? &result->err
@@ -60,32 +66,35 @@ void try_script(struct doctor *doctor, const char *script, struct trial_terms te
     buffer_add_span(outcome, first);
 }
 
-bool try_code(struct doctor *doctor, enum language language, const char *code, const char *limits,
+bool try_code(struct doctor *doctor, enum language language, const struct trial *trial,
               struct buffer *outcome)
 {
-    AUTO(buffer_drop) struct buffer request = {0};
+    const struct engine *engine = doctor->local.engine;
+    AUTO(run_request_drop) struct run_request request = trial_request(engine, language, trial);
     AUTO(run_drop) struct run *run = NULL;
     struct error err;
-    buffer_printf(&request, "{\"limits\":{%s}", limits ?: "");
-    json_write_text_member(&request, "language", languages[language].name);
-    json_write_text_member(&request, "code", code);
-    buffer_add_text(&request, "}");
-    if (local_run(&doctor->local, buffer_span(&request), NULL, NULL, &run, &err) < 0) {
-        struct engine_status status = engine_status_of(doctor->local.engine);
-        buffer_add_text(outcome, err.code == EIO ? status.fault : err.text);
-        return false;
+    int result = run_to_end(doctor, &request, false, &run, &err);
+    if (result == 0 && run_result_of(run)->status < RUN_BUSY) {
+        buffer_add_span(outcome, trial_outcome(run_result_of(run)));
+        return true;
     }
-    const struct run_result *result = run_result_of(run);
-    buffer_add_span(outcome, span_trim(buffer_span(
-                                 result->status == RUN_OK ? &result->out : &result->error_type)));
-    return true;
+    bool is_hosts_fault = result == 0 || result == -EIO;
+    buffer_add_text(outcome, is_hosts_fault ? engine_status_of(engine).fault : err.text);
+    return false;
+}
+
+void report_trial(struct doctor *doctor, const struct trial *trial, const char *outcome)
+{
+    AUTO(buffer_drop) struct buffer storage = {0};
+    struct finding finding = trial_judge(trial, outcome, &storage);
+    report(doctor, finding.verdict, finding.subject, finding.text, finding.fix);
 }
 
 static bool can_make_sandboxes(struct doctor *doctor)
 {
     AUTO(buffer_drop) struct buffer outcome = {0};
     AUTO(buffer_drop) struct buffer fix = {0};
-    if (try_code(doctor, LANGUAGE_BASH, "true", NULL, &outcome)) {
+    if (try_code(doctor, LANGUAGE_BASH, &(struct trial){.code = "true"}, &outcome)) {
         /* Only forks and the gateway use setns, and their faults would mislead. */
         if (!diagnose_container_calls("", &fix))
             return true;

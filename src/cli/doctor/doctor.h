@@ -28,8 +28,9 @@ void try_script(struct doctor *doctor, const char *script, struct trial_terms te
                 struct buffer *outcome);
 
 /* On failure, *outcome says why. Otherwise it is the trimmed output, or the error's type. */
-bool try_code(struct doctor *doctor, enum language language, const char *code, const char *limits,
+bool try_code(struct doctor *doctor, enum language language, const struct trial *trial,
               struct buffer *outcome);
+void report_trial(struct doctor *doctor, const struct trial *trial, const char *outcome);
 
 /* Gives the doctor a new engine on which that is the usual isolation, or reports why not. */
 bool open_isolation(struct doctor *doctor, const struct engine_config *config,

@@ -4,40 +4,27 @@
 #define NATIVE_FIRST "gVisor runs inside a native sandbox, so mend any fault of `native` first."
 
 /* Each hog stops by itself, in case the limit does not stop it. */
-static const struct {
-    const char *subject;
-    const char *finding;
-    const char *script;
-    const char *limits;
-    const char *expected;
-    enum verdict otherwise;
-    const char *fix;
-} trials[] = {
+static const struct trial trials[] = {
     {.subject = "gvisor",
      .finding = "boots, and the guest's kernel is gVisor's",
-     .script = "dmesg | grep -c -m1 gVisor",
+     .code = "dmesg | grep -c -m1 gVisor",
      .expected = "1",
-     .otherwise = FAILS,
      .fix = NATIVE_FIRST "\nThen run `hutch setup gvisor` again."},
     {.subject = "gvisor files",
      .finding = "the system is read-only, and home folders are absent",
-     .script = "touch /workspace/a /tmp/a && ! touch /usr/a && test ! -e /etc/shadow && echo held",
-     .expected = "held",
-     .otherwise = FAILS,
-     .fix = DO_NOT_USE},
+     .code = "touch /workspace/a /tmp/a && ! touch /usr/a && test ! -e /etc/shadow && echo held",
+     .expected = "held"},
     {.subject = "gvisor memory",
      .finding = "the limit stops a run",
-     .script = "hog=x; for i in {1..27}; do hog+=$hog; done; sleep 1",
-     .limits = "\"memory_mb\":16",
-     .expected = "memory_limit",
-     .otherwise = FAILS,
-     .fix = DO_NOT_USE},
+     .code = "hog=x; for i in {1..27}; do hog+=$hog; done; sleep 1",
+     .limits.value[LIMIT_MEMORY_MB] = 16,
+     .expected = "memory_limit"},
     /* Releases before 2023 refuse a flag that coreutils 9 passes to statx. */
     {.subject = "gvisor release",
      .finding = "new enough for this host's programs",
-     .script = "ls -d / 2>&1; true",
+     .code = "ls -d / 2>&1; true",
      .expected = "/",
-     .otherwise = WEAKER,
+     .only_weakens = true,
      .fix = "This runsc is old, and lacks years of fixes. Install Go, and run\n"
             "`HUTCH_RUNSC=source hutch setup gvisor`."},
 };
@@ -50,15 +37,12 @@ void check_gvisor(struct doctor *doctor, const struct engine_config *config)
         return;
     for (size_t i = 0; i < COUNT(trials); i++) {
         AUTO(buffer_drop) struct buffer outcome = {0};
-        bool ran = try_code(doctor, LANGUAGE_BASH, trials[i].script, trials[i].limits, &outcome);
-        bool held = ran && span_is(buffer_span(&outcome), trials[i].expected);
-        AUTO(string_drop)
-        char *surprise = string_format("expected \"%s\", but got \"%s\"", trials[i].expected,
-                                       buffer_text(&outcome));
-        const char *failure = ran ? surprise : buffer_text(&outcome);
-        report(doctor, held ? WORKS : trials[i].otherwise, trials[i].subject,
-               held ? trials[i].finding : failure, trials[i].fix);
-        if (!ran)
+        const struct trial *trial = &trials[i];
+        if (!try_code(doctor, LANGUAGE_BASH, trial, &outcome)) {
+            report(doctor, trial->only_weakens ? WEAKER : FAILS, trial->subject,
+                   buffer_text(&outcome), trial->fix ?: DO_NOT_USE);
             return;
+        }
+        report_trial(doctor, trial, buffer_text(&outcome));
     }
 }

@@ -2,13 +2,7 @@
 #include "cli/diagnosis.h"
 #include "cli/doctor/doctor.h"
 
-static const struct {
-    const char *subject;
-    const char *finding;
-    const char *code;
-    const char *limits;
-    const char *expected;
-} trials[] = {
+static const struct trial trials[] = {
     {.subject = "wasm files",
      .finding = "the guest has its own, and none of the host's",
      .code = "import os\nopen('a', 'w').close()\n"
@@ -18,17 +12,17 @@ static const struct {
     {.subject = "wasm memory",
      .finding = "is limited",
      .code = "b'x' * (64 << 20)",
-     .limits = "\"memory_mb\":32",
+     .limits.value[LIMIT_MEMORY_MB] = 32,
      .expected = "memory_limit"},
     {.subject = "wasm time",
      .finding = "is limited",
      .code = "for _ in range(10**8): pass",
-     .limits = "\"timeout_s\":0.1",
+     .limits.value[LIMIT_TIMEOUT_S] = 0.1,
      .expected = "timeout"},
 };
 
-static const char greeting[] = "import sys\n"
-                               "print(sys.version.split()[0], sys._hutch_start)";
+static const struct trial greeting = {
+    .code = "import sys\nprint(sys.version.split()[0], sys._hutch_start)"};
 
 static void check_wrapper(struct doctor *doctor)
 {
@@ -48,7 +42,7 @@ void check_wasm(struct doctor *doctor, const struct engine_config *config)
     AUTO(buffer_drop) struct buffer said = {0};
     if (!open_isolation(doctor, config, ISOLATION_WASM))
         return;
-    if (!try_code(doctor, LANGUAGE_PYTHON, greeting, NULL, &said) ||
+    if (!try_code(doctor, LANGUAGE_PYTHON, &greeting, &said) ||
         !span_starts_with(buffer_span(&said), "3.")) {
         report(doctor, FAILS, "wasm", buffer_text(&said), "Run `hutch setup wasm` again.");
         return;
@@ -58,13 +52,8 @@ void check_wasm(struct doctor *doctor, const struct engine_config *config)
            "Hutch has changed since the snapshot was taken. Run `hutch setup wasm`.");
     for (size_t i = 0; i < COUNT(trials); i++) {
         buffer_truncate(&said, 0);
-        bool held = try_code(doctor, LANGUAGE_PYTHON, trials[i].code, trials[i].limits, &said) &&
-                    span_is(buffer_span(&said), trials[i].expected);
-        AUTO(string_drop)
-        char *surprise = string_format("expected \"%s\", but got \"%s\"", trials[i].expected,
-                                       buffer_text(&said));
-        report(doctor, held ? WORKS : FAILS, trials[i].subject, held ? trials[i].finding : surprise,
-               DO_NOT_USE);
+        (void)try_code(doctor, LANGUAGE_PYTHON, &trials[i], &said);
+        report_trial(doctor, &trials[i], buffer_text(&said));
     }
     check_wrapper(doctor);
 }
