@@ -134,6 +134,8 @@ struct box_facts {
 };
 
 struct box_facts box_facts_of(const struct box *box);
+/* The label's value, borrowed likewise, or NULL. */
+const char *box_label(const struct box *box, const char *name);
 
 /* Secrets that can be handed to a client in place of the key. They last as long as the sandbox. */
 enum box_token { TOKEN_FOR_WORK, TOKEN_FOR_PORTS, BOX_TOKEN_COUNT };
@@ -175,6 +177,8 @@ void box_leave(struct box_visit *visit);
 
 const char *box_id(const struct box *box);
 const struct limits *box_limits(const struct box *box);
+/* In bytes, for a command or a cell that names none. */
+size_t box_output_limit(const struct box *box);
 const struct offer *box_isolation(const struct box *box);
 struct guest *box_guest(const struct box *box);
 struct service *box_service(const struct box *box);

@@ -5,7 +5,7 @@
 #include "api/e2b/common.h"
 
 #define E2B_LABEL_PREFIX "hutch.e2b."
-#define E2B_TEMPLATE_LABEL E2B_LABEL_PREFIX "template="
+#define E2B_TEMPLATE_LABEL E2B_LABEL_PREFIX "template"
 #define E2B_USUAL_TIMEOUT_S 300
 
 /* The caller drops *out either way. Fails with ENOENT for an unknown template. */
@@ -21,8 +21,6 @@ double e2b_read_timeout(struct fields *fields, const struct engine_config *confi
 int e2b_read_egress(struct fields *network, bool denies_internet, struct run_request *out,
                     struct error *err);
 
-/* The text after a label's prefix, or NULL. */
-const char *e2b_label_of(const struct box *box, const char *prefix);
 /* A stopped sandbox is one that was paused without its memory. */
 bool e2b_is_paused(const struct box *box);
 unsigned e2b_cpu_count(const struct engine_config *config);

@@ -116,7 +116,7 @@ static void read_labels(struct fields *body, const char *template, struct buffer
     if (out->size > MAX_LABELS_SIZE)
         fields_reject(body, "metadata", "exceeds %zu KiB; keep larger values in a file",
                       MAX_LABELS_SIZE / KIB);
-    buffer_printf(out, E2B_TEMPLATE_LABEL "%s%c", template, 0);
+    buffer_printf(out, E2B_TEMPLATE_LABEL "=%s%c", template, 0);
 }
 
 static void read_size(struct fields *body, const struct engine_config *config, struct limits *out)

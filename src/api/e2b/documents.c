@@ -1,21 +1,11 @@
 /* Sandboxes and snapshots as the control plane shows them. */
-#include <inttypes.h>
-#include <string.h>
-
 #include "api/e2b/control.h"
 #include "api/ports/ports.h"
 #include "base/clock.h"
+#include <inttypes.h>
 
 /* The SDKs choose what to use by this. It is the first that unlocks everything. */
 #define ENVD_VERSION "0.6.4"
-
-const char *e2b_label_of(const struct box *box, const char *prefix)
-{
-    for (struct span rest = box_facts_of(box).labels, label; span_split(&rest, '\0', &label);)
-        if (span_starts_with(label, prefix))
-            return label.data + strlen(prefix);
-    return NULL;
-}
 
 bool e2b_is_paused(const struct box *box)
 {
@@ -34,7 +24,7 @@ static const struct engine_config *config_of(const struct api *api)
 
 static void begin_sandbox(struct buffer *out, const struct api *api, const struct box *box)
 {
-    const char *template = e2b_label_of(box, E2B_TEMPLATE_LABEL) ?: box_facts_of(box).environment;
+    const char *template = box_label(box, E2B_TEMPLATE_LABEL) ?: box_facts_of(box).environment;
     AUTO(buffer_drop) struct buffer domain = {0};
     if (api->ports)
         ports_write_domain(api->ports, &domain);

@@ -199,9 +199,9 @@ static int submit(struct cell_call *self, struct kernel kernel, struct span code
         return session_run(kernel.session, &(struct session_command){.text = code},
                            (struct session_events){on_command_output, on_command_ended, self},
                            &self->command, err);
-    double output_kb = box_limits(self->call.base.visit.box)->value[LIMIT_OUTPUT_KB];
-    struct cell_request request = {
-        .code = code, .variables = variables, .output_limit = (size_t)output_kb * KIB};
+    struct cell_request request = {.code = code,
+                                   .variables = variables,
+                                   .output_limit = box_output_limit(self->call.base.visit.box)};
     return context_submit(kernel.context, &request, (struct cell_events){on_progress, on_ran, self},
                           &self->cell, err);
 }

@@ -9,8 +9,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
-#define IDEMPOTENCY_LABEL E2B_LABEL_PREFIX "idempotency_key="
-#define REQUEST_LABEL E2B_LABEL_PREFIX "request="
+#define IDEMPOTENCY_LABEL E2B_LABEL_PREFIX "idempotency_key"
+#define REQUEST_LABEL E2B_LABEL_PREFIX "request"
 #define MAX_IDEMPOTENCY_KEY 255
 
 enum answer { ANSWER_NOTHING, ANSWER_SANDBOX, ANSWER_METRICS, ANSWER_SNAPSHOT };
@@ -132,11 +132,11 @@ static int recall_creation(const struct exchange *exchange, struct buffer *label
         return error_set(err, EINVAL, "Idempotency-Key: use up to %d bytes", MAX_IDEMPOTENCY_KEY);
     AUTO(string_drop)
     char *hash = string_format("%016" PRIx64, span_hash(http_body(exchange->request)));
-    buffer_printf(labels, IDEMPOTENCY_LABEL "%s%c" REQUEST_LABEL "%s%c", key.data, 0, hash, 0);
+    buffer_printf(labels, IDEMPOTENCY_LABEL "=%s%c" REQUEST_LABEL "=%s%c", key.data, 0, hash, 0);
     while ((*out = boxes_next(boxes, api_key_of(exchange->request), *out)))
-        if (span_is(span_of(e2b_label_of(*out, IDEMPOTENCY_LABEL)), key.data))
+        if (span_is(span_of(box_label(*out, IDEMPOTENCY_LABEL)), key.data))
             break;
-    if (*out && !span_is(span_of(e2b_label_of(*out, REQUEST_LABEL)), hash))
+    if (*out && !span_is(span_of(box_label(*out, REQUEST_LABEL)), hash))
         return error_set(err, EEXIST, "Idempotency-Key: another request has used it; choose anew");
     if (*out && box_facts_of(*out).is_new)
         return error_set(err, EBUSY, "the sandbox is still being created; try again shortly");

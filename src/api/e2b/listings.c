@@ -93,7 +93,7 @@ static int read_query(const struct http_request *request, struct sandbox_query *
 static bool matches(const struct box *box, const struct sandbox_query *query, double cursor)
 {
     struct box_facts facts = box_facts_of(box);
-    const char *template = e2b_label_of(box, E2B_TEMPLATE_LABEL);
+    const char *template = box_label(box, E2B_TEMPLATE_LABEL);
     double created = (double)facts.created_us;
     for (struct span rest = buffer_span(&query->labels), label; span_split(&rest, '\0', &label);)
         if (!span_has_entry(facts.labels, label.data))

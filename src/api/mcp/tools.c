@@ -32,11 +32,6 @@ static double timeout_of(const struct tool_call *call, const struct box *box)
     return seconds < most ? seconds : most;
 }
 
-static size_t output_limit_of(const struct box *box)
-{
-    return (size_t)box_limits(box)->value[LIMIT_OUTPUT_KB] * KIB;
-}
-
 /* Says which limit stopped the work, if one did, and what could not be reached. */
 static bool note_limits(struct tool_call *call, enum run_status status)
 {
@@ -53,7 +48,7 @@ static bool note_limits(struct tool_call *call, enum run_status status)
                      call->config->sandboxes.ceilings.value[LIMIT_TIMEOUT_S]);
     else if (box && status == RUN_OUTPUT_LIMIT)
         content_note(content, "stopped after %zu KiB of output; write to a file instead",
-                     output_limit_of(box) / KIB);
+                     box_output_limit(box) / KIB);
     else if (box && status == RUN_MEMORY_LIMIT)
         content_note(content, "killed at the sandbox's %g MB of memory",
                      box_limits(box)->value[LIMIT_MEMORY_MB]);
@@ -138,7 +133,7 @@ static int run_code(struct tool_call *call, struct box *box, struct error *err)
         return error_result(err);
     struct cell_request request = {.code = read_text(call, "code", &code),
                                    .timeout_s = timeout_of(call, box),
-                                   .output_limit = output_limit_of(box)};
+                                   .output_limit = box_output_limit(box)};
     struct cell_events events = {.done = on_cell_done, .context = call};
     return context_submit(context, &request, events, &call->cell, err);
 }
@@ -169,7 +164,7 @@ static int run_command(struct tool_call *call, struct box *box, struct error *er
         return error_result(err);
     struct session_command command = {.text = read_text(call, "command", &text),
                                       .timeout_s = timeout_of(call, box),
-                                      .output_limit = output_limit_of(box)};
+                                      .output_limit = box_output_limit(box)};
     struct session_events events = {
         .output = on_command_output, .ended = on_command_ended, .context = call};
     return session_run(shell, &command, events, &call->command, err);

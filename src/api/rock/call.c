@@ -81,23 +81,13 @@ bool rock_check_fields(struct rock_call *call)
     return false;
 }
 
-const char *rock_label(const struct box *box, const char *name)
-{
-    struct span labels = box_facts_of(box).labels;
-    size_t size = strlen(name);
-    for (struct span label; span_split(&labels, '\0', &label);)
-        if (span_starts_with(label, name) && label.data[size] == '=')
-            return label.data + size + 1;
-    return NULL;
-}
-
 int rock_find(const struct rock_call *call, const char *id, struct box **out, struct error *err)
 {
     struct boxes *boxes = engine_boxes(call->api->engine);
     const struct key *key = api_key_of(call->request);
     if (boxes_find(boxes, key, span_of(id), out, err) < 0)
         for (*out = NULL; *id && (*out = boxes_next(boxes, key, *out));)
-            if (span_is(span_of(rock_label(*out, "rock.id")), id))
+            if (span_is(span_of(box_label(*out, "rock.id")), id))
                 break;
     if (!*out)
         return error_set(err, ENOENT, "Sandbox %.128s not found", id);

@@ -44,8 +44,6 @@ struct box *rock_enter(struct rock_call *call);
 
 /* By the id that its creator chose, or else the engine's. Fails with ENOENT. */
 int rock_find(const struct rock_call *call, const char *id, struct box **out, struct error *err);
-/* A sandbox's label, or NULL. */
-const char *rock_label(const struct box *box, const char *name);
 
 /* Adds the member env as NAME=value entries. */
 void rock_read_variables(struct fields *fields, struct buffer *out);

@@ -100,7 +100,7 @@ static void execute(struct api *api, struct http_request *request)
     struct box *box = rock_enter(&self->call);
     if (!box)
         return;
-    wanted.output_limit = (size_t)box_limits(box)->value[LIMIT_OUTPUT_KB] * KIB;
+    wanted.output_limit = box_output_limit(box);
     struct command_events events = {.output = on_output, .ended = on_ended, .context = self};
     struct error err;
     if (command_start(box_commands(box), &wanted, events, &self->attachment, &err) < 0)

@@ -135,7 +135,7 @@ static void stop(struct api *api, struct http_request *request)
         return;
     if (rock_find(&self->call, self->call.id, &box, &(struct error){0}) < 0)
         report(&self->call, self->outcome);
-    else if (rock_label(box, "rock.image") && box_lifetime(box).on_expiry == EXPIRY_DELETE)
+    else if (box_label(box, "rock.image") && box_lifetime(box).on_expiry == EXPIRY_DELETE)
         change(self, box, BOX_DELETE);
     else
         change(self, box, BOX_STOP);
@@ -184,9 +184,9 @@ static void write_particulars(struct buffer *out, const struct api *api, const s
 {
     const double *limits = box_limits(box)->value;
     json_write_text_member(out, "image",
-                           rock_label(box, "rock.image") ?: box_facts_of(box).environment);
+                           box_label(box, "rock.image") ?: box_facts_of(box).environment);
     for (size_t i = 0; i < COUNT(tags); i++)
-        json_write_text_member(out, tags[i].member, rock_label(box, tags[i].label) ?: "default");
+        json_write_text_member(out, tags[i].member, box_label(box, tags[i].label) ?: "default");
     buffer_printf(out, ",\"cpus\":%.10g,\"memory\":\"%.2fg\",\"disk\":\"%.2fg\"",
                   engine_status_of(api->engine).config->cpus, limits[LIMIT_MEMORY_MB] / 1024,
                   limits[LIMIT_DISK_MB] / 1024);

@@ -108,8 +108,7 @@ static int begin(struct session_exchange *self, const struct process_spec *spec,
         return error_result(err);
     struct session_command command = {.text = buffer_span(&self->text),
                                       .timeout_s = self->timeout_s,
-                                      .output_limit =
-                                          (size_t)box_limits(box)->value[LIMIT_OUTPUT_KB] * KIB};
+                                      .output_limit = box_output_limit(box)};
     struct session_events events = {.output = on_output, .ended = self->ended, .context = self};
     return session_run(session, &command, events, &self->running, err);
 }

@@ -306,6 +306,21 @@ const struct limits *box_limits(const struct box *box)
     return &box->terms.limits;
 }
 
+size_t box_output_limit(const struct box *box)
+{
+    return (size_t)box->terms.limits.value[LIMIT_OUTPUT_KB] * KIB;
+}
+
+const char *box_label(const struct box *box, const char *name)
+{
+    struct span labels = buffer_span(&box->terms.labels);
+    size_t size = strlen(name);
+    for (struct span label; span_split(&labels, '\0', &label);)
+        if (span_starts_with(label, name) && label.data[size] == '=')
+            return label.data + size + 1;
+    return NULL;
+}
+
 const struct offer *box_isolation(const struct box *box)
 {
     return &box->boxes->environments->terms.isolations.offers[box->terms.isolation];
