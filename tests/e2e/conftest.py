@@ -7,7 +7,9 @@ pytest.register_assert_rewrite("agents", "guests", "harness", "host", "notebooks
 
 from guests import STARTS, Guest  # noqa: E402
 from harness import BINARY, DELEGATING_CGROUP, IS_ROOT, Account, Server  # noqa: E402
+from indexes import Index  # noqa: E402
 from machines import installed_root  # noqa: E402, F401
+from models import ScriptedModel  # noqa: E402
 from notebooks import either, javascript, notebook, python  # noqa: E402, F401
 from operators import KINDS, each_operator, operator  # noqa: E402, F401
 from plans import other_model, planner  # noqa: E402, F401
@@ -94,6 +96,19 @@ def each_server(mode):
 def guest(request, each_server):
     """Each way of starting a program, on each server."""
     return Guest.on(each_server, request.param)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def index():
+    """A package index that starts empty."""
+    with Index() as started:
+        yield started
 
 
 @pytest.fixture

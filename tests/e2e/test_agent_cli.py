@@ -11,14 +11,8 @@ import pytest
 from agents import AWKWARD_TEXT, BUGGY, CHECK, FIX, MUTE_TOY, TOY, Run, git, make_project
 from conftest import serving
 from harness import PATIENCE_S, wait_until
-from models import MODEL_KEY, ScriptedModel
+from models import MODEL_KEY
 from sandboxes import ok
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from agents import AWKWARD_TEXT, CHECK, FIX, Run, finish, make_project, recipe, 
 from conftest import serving
 from harness import REPOSITORY
 from indexes import BACKEND, PYPROJECT, Index, build_wheel
-from models import MODEL_NAME, ScriptedModel, call
+from models import MODEL_NAME, call
 
 pytestmark = pytest.mark.slow
 
@@ -31,12 +31,6 @@ def publish_agents(index):
 def index():
     with Index() as started:
         publish_agents(started)
-        yield started
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
         yield started
 
 

@@ -25,9 +25,8 @@ from agents import (
 from conftest import serving
 from harness import files, read_events, wait_until
 from images import Image, file, shell_layer, tar
-from indexes import Index
 from isolations import SETUP_DIR
-from models import MODEL_KEY, Say, ScriptedModel
+from models import MODEL_KEY, Say
 from registries import FakeRegistry
 from sandboxes import EVENTS, exact, listed, ok, refusal
 from test_openapi import choices_in, named, properties, validate
@@ -40,18 +39,6 @@ EVENT_SCHEMAS = {
     "model": "AgentModelEvent",
     "result": "AgentRun",
 }
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def index():
-    with Index() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

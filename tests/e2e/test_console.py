@@ -15,8 +15,6 @@ from playwright.sync_api import expect
 from agents import FIX, Run, make_project, upload
 from browsers import Console, chromium
 from harness import KEY, Server, guest_node
-from indexes import Index
-from models import ScriptedModel
 from plans import BARN, BARN_CODE, code, fenced, plan_of
 from sandboxes import Sandbox, listed, ok
 
@@ -24,18 +22,6 @@ pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
 AWKWARD = 'it\'s "so" """ $(id) `id` ${x} \\n \\ é 漢 🙂\nJSON\n\t"'
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def index():
-    with Index() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from agents import MUTE_TOY, Run, finish
 from conftest import serving
 from harness import PATIENCE_S, b64, wait_until
 from model_calls import serve_model
-from models import ScriptedModel, Stall
+from models import Stall
 from sandboxes import EVENTS, Sandbox, listed, ok, refusal, shelf
 from scenarios import playing
 from test_openapi import validate
@@ -30,12 +30,6 @@ SLEEP = {"language": "bash", "code": "exec sleep 600"}
 OVER_QUOTA = (429, "quota_exceeded")
 FORBIDDEN = (403, "forbidden")
 NAMES = (f"key-{number}" for number in itertools.count())
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

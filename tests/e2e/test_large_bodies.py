@@ -9,7 +9,7 @@ from conftest import serving
 from crowds import Probe, head
 from harness import b64, wait_until
 from model_calls import records, serve_model
-from models import Raw, ScriptedModel
+from models import Raw
 from monitoring import Metrics, wait_for_metric
 from sandboxes import Sandbox, ok
 from test_e2b import FRAMED, JSON, SEND_INPUT, START, Box, frames, shell
@@ -35,12 +35,6 @@ for _ in range(6):
     clients[-1].sendall(b"POST /v1/chat/completions HTTP/1.1\\r\\nContent-Length: 2\\r\\n\\r\\n{}")
     print(clients[-1].recv(12)[9:].decode())
 """
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from conftest import serving
 from harness import REPOSITORY
 from model_calls import CALLERS, CHAT, answer, ask, model_events, records, serve_model
-from models import Raw, Say, ScriptedModel
+from models import Raw, Say
 from sandboxes import Sandbox, ok
 
 pytestmark = pytest.mark.slow
@@ -64,12 +64,6 @@ ANSWERS = {
 }
 # How many calls of each succeed, before the one that fails.
 CLIENTS = {"python": 6, "javascript": 4}
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as scripted:
-        yield scripted
 
 
 def serving_clients(env):

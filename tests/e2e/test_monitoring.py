@@ -17,7 +17,7 @@ from crowds import head
 from harness import KEY, LISTENING, PATIENCE_S, REPOSITORY, Server, b64, files, wait_until
 from host import builder_of, templates_of
 from model_calls import ask, chat, serve_model
-from models import MODEL_KEY, ScriptedModel
+from models import MODEL_KEY
 from monitoring import Metrics, logged, wait_for_metric
 from sandboxes import Sandbox, ok
 from test_e2b import Box
@@ -26,12 +26,6 @@ PROMETHEUS = REPOSITORY / ".tools/prometheus/usr/bin"
 RULES = REPOSITORY / "deploy/prometheus/alerts.yml"
 TOKEN = "scrape-" + "3c" * 12
 RUN = {"language": "python", "code": "print(1)"}
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
