@@ -6,7 +6,6 @@ reported. The exit code is 1 only if Hutch could not be measured, which includes
 """
 
 import argparse
-import os
 import statistics
 import sys
 import time
@@ -15,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from client import Client
+from options import new_parser
 from rows import Row, report_rows
-from servers import BUILD, BenchError, Server, serve_hutch
+from servers import BenchError, Server, serve_hutch
 
 TARGET_MS = 100
 CONCURRENCY = 8
@@ -80,12 +80,9 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--runs", type=int, default=100, help="inits or runs for each figure")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be positive")

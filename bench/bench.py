@@ -7,7 +7,6 @@ measured, which includes giving a wrong answer.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from chart import draw
 from images import measure_images
 from latency import PAUSE_MS
 from network import measure_network
+from options import new_parser
 from peers import PEERS, Host, Target
 from report import Comparison, Figures, Measurement, Results, render
 from servers import BUILD, BenchError, serve_hutch, tree_memory
@@ -109,9 +109,7 @@ def some_of(known: Collection[str]) -> Callable[[str], list[str]]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--workloads", type=some_of(WORKLOADS), default=",".join(WORKLOADS), help="what to run")
     add("--peers", type=some_of(PEERS), default=",".join(PEERS), help="where to run it")
@@ -119,7 +117,6 @@ def parse_options() -> argparse.Namespace:
     add("--image-mb", type=int, default=512, help="size of the large image")
     add("--seconds", type=float, default=20, help="length of each measurement")
     add("--clients", type=int, default=8, help="clients for the sustained rate")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     add("--load-client", type=Path, default=BUILD / "bench/hutch-load", help="the load client")
     add("--chart", type=Path, default=BUILD / "performance.svg", help="where to draw the results")
     options = parser.parse_args()

@@ -18,8 +18,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from client import Client
+from options import new_parser
 from rows import Row, report_rows
-from servers import BUILD, TIMEOUT_S, BenchError, Server, serve
+from servers import TIMEOUT_S, BenchError, Server, serve
 
 PIECE = os.urandom(1 << 20)
 
@@ -108,13 +109,10 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--commands", type=int, default=3000, help="commands for each latency")
     add("--transfer-mb", type=int, default=1024, help="size of the file")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if min(options.commands, options.transfer_mb) < 1:
         parser.error("--commands and --transfer-mb must be positive")

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from client import Client
+from options import new_parser
 from rows import Row, report_rows
-from servers import BUILD, TIMEOUT_S, BenchError, Server, available_mib, serve, tree_memory
+from servers import TIMEOUT_S, BenchError, Server, available_mib, serve, tree_memory
 
 CELL = "x += 1\nx"
 BUILD_FRAME = """
@@ -131,14 +132,11 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--cells", type=int, default=3000, help="cells for each latency")
     add("--branches", type=int, default=30, help="branches to time")
     add("--sandboxes", type=int, default=1000, help="idle sandboxes")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if min(options.cells, options.branches, options.sandboxes) < 1:
         parser.error("--cells, --branches and --sandboxes must be positive")

@@ -2,13 +2,13 @@
 """Shows where the whole machine's CPU time goes under sustained load. Needs root and perf."""
 
 import argparse
-import os
 import re
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+from options import new_parser
 from peers import find_program, http_target
 from report import table
 from rows import report_text
@@ -59,12 +59,9 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--seconds", type=float, default=5, help="length of each profile")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     return report_text("Where the CPU goes", lambda scratch: benchmark(options, scratch))
 

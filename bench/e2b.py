@@ -7,14 +7,14 @@ giving a wrong answer.
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
+from options import new_parser
 from rows import Row, report_rows
-from servers import BUILD, BenchError, Server, serve_hutch
+from servers import BenchError, Server, serve_hutch
 
 TARGET_MS = 30
 REFILL_S = 0.1
@@ -57,12 +57,9 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--cycles", type=int, default=200, help="sandboxes for each pace")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if options.cycles < 1:
         parser.error("--cycles must be positive")

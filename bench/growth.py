@@ -2,7 +2,6 @@
 """Shows how time and memory grow with a run's argument and output, and the number of sandboxes."""
 
 import argparse
-import os
 import statistics
 import sys
 import time
@@ -12,9 +11,10 @@ from typing import Any
 
 from client import Client
 from latency import PAUSE_MS, UNMEASURED_ROUNDS
+from options import new_parser
 from report import table
 from rows import report_text
-from servers import BUILD, BenchError, Server, available_mib, proc_field, serve_hutch
+from servers import BenchError, Server, available_mib, proc_field, serve_hutch
 
 SIZES_KB = (10, 100, 1000)
 ROW_BYTES = 100
@@ -104,13 +104,10 @@ def measure_sandboxes(options: argparse.Namespace, scratch: Path) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--runs", type=int, default=50, help="runs of each size")
     add("--sandboxes", type=int, default=100, help="the usual number; ten times as many follow")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if min(options.runs, options.sandboxes) < 1:
         parser.error("--runs and --sandboxes must be positive")

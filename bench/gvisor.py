@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
+from options import new_parser
 from rows import Row, report_rows
 from servers import BUILD, TIMEOUT_S, BenchError, Server, process_tree, serve_hutch
 from workloads import BASELINE_ENVIRONMENT, WORKLOADS, Workload, cold_command
@@ -139,15 +140,12 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--samples", type=int, default=9, help="runs for each p50")
     add("--seconds", type=float, default=8, help="for each sustained rate")
     add("--workloads", nargs="+", choices=LATENCY_TARGETS, default=list(LATENCY_TARGETS))
     add("--setup-dir", type=Path, default=BUILD.parent / ".tools/setup", help="holds gvisor/")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if options.samples < 1:
         parser.error("--samples must be positive")

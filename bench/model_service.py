@@ -8,7 +8,6 @@ losing a call or giving it another's answer.
 import argparse
 import http.client
 import json
-import os
 import socket
 import statistics
 import subprocess
@@ -22,8 +21,9 @@ from pathlib import Path
 from typing import Any
 
 from client import Client
+from options import new_parser
 from rows import Row, report_rows
-from servers import BUILD, TIMEOUT_S, BenchError, Server, serve_hutch
+from servers import TIMEOUT_S, BenchError, Server, serve_hutch
 
 Event = dict[str, Any]
 TARGET_MS = 2
@@ -207,14 +207,11 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--turns", type=int, default=3000, help="calls for each latency")
     add("--exits", type=int, default=50, help="agents whose exit is timed")
     add("--sandboxes", type=int, default=200, help="that call at once")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if min(options.turns, options.exits, options.sandboxes) < 1:
         parser.error("--turns, --exits and --sandboxes must be positive")

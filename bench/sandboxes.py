@@ -6,7 +6,6 @@ giving a wrong answer.
 """
 
 import argparse
-import os
 import shutil
 import statistics
 import subprocess
@@ -15,8 +14,9 @@ import time
 from pathlib import Path
 
 from client import Client
+from options import new_parser
 from rows import Row, report_rows
-from servers import BUILD, BenchError, serve
+from servers import BenchError, serve
 
 ALLOWANCE_MS = 5
 REFILL_S = 0.1
@@ -73,12 +73,9 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--sandboxes", type=int, default=100, help="sandboxes for each pace")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if options.sandboxes < 1:
         parser.error("--sandboxes must be positive")

@@ -7,7 +7,6 @@ The exit code is 1 if anything could not be measured, or if any verdict was wron
 import argparse
 import functools
 import json
-import os
 import random
 import socket
 import subprocess
@@ -19,9 +18,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from options import new_parser
 from peers import Host, bubblewrap_words
 from rows import Row, report_rows
-from servers import BUILD, TIMEOUT_S, BenchError, Server, serve_hutch
+from servers import TIMEOUT_S, BenchError, Server, serve_hutch
 from workloads import BASELINE_ENVIRONMENT
 
 RATE_TARGET = 3
@@ -151,14 +151,11 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--programs", type=int, default=10_000, help="whose verdicts are checked")
     add("--compared", type=int, default=1500, help="how many of them both rates are taken on")
     add("--clients", type=int, default=64, help="requests at once")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if min(options.programs, options.compared, options.clients) < 1:
         parser.error("--programs, --compared and --clients must be positive")

@@ -2,7 +2,6 @@
 """Shows where a run's latency goes. Guest and client read the same monotonic clock."""
 
 import argparse
-import os
 import statistics
 import sys
 import time
@@ -10,9 +9,10 @@ from pathlib import Path
 
 from client import Client
 from latency import PAUSE_MS, UNMEASURED_ROUNDS
+from options import new_parser
 from report import table
 from rows import report_text
-from servers import BUILD, BenchError, serve_hutch
+from servers import BenchError, serve_hutch
 from workloads import WORKLOADS, Workload
 
 # What goes before and after a workload's code, so that main also says when it began and ended.
@@ -69,12 +69,9 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--runs", type=int, default=150, help="runs of each workload")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be positive")

@@ -6,7 +6,6 @@ includes giving a wrong answer.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import measure
+from options import new_parser
 from peers import Host, bubblewrap_words, http_target
 from rows import Row, report_rows
 from servers import BUILD, BenchError, serve_hutch
@@ -59,15 +59,12 @@ def benchmark(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("--seconds", type=float, default=8, help="length of each measurement")
     add("--clients", type=int, default=8, help="clients for the sustained rate")
     add("--function-only", action="store_true", help="leave the computation out")
     add("--setup-dir", type=Path, default=BUILD.parent / ".tools/setup", help="where wasm goes")
-    add("--binary", type=Path, default=os.getenv("HUTCH_BINARY", BUILD / "hutch"), help="Hutch")
     add("--load-client", type=Path, default=BUILD / "bench/hutch-load", help="the load client")
     return report_rows("WebAssembly", partial(benchmark, parser.parse_args()))
 
