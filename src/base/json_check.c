@@ -79,7 +79,8 @@ static bool scan_escape(struct scanner *scanner)
     return true;
 }
 
-/* Eight bytes at a time, while none is a quote, a backslash, a control character or beyond ASCII.
+/*
+ * Eight bytes at a time, while none is a quote, a backslash, a control character or beyond ASCII.
  */
 static void skip_plain_text(struct scanner *scanner)
 {

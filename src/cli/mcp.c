@@ -18,7 +18,8 @@
 
 #define MAX_HEADER_SIZE (8 * KIB)
 
-struct own_server {
+/* The parent's side of a `hutch serve --private`. */
+struct private_child {
     pid_t pid;
     int lifeline; /* its stdin */
     char folder[PATH_MAX];
@@ -56,7 +57,7 @@ static _Noreturn void be_server(const struct invocation *invocation, int input, 
     _exit(serve_commands->run(&serving));
 }
 
-static int read_folder(int fd, struct own_server *server, struct error *err)
+static int read_folder(int fd, struct private_child *server, struct error *err)
 {
     size_t size = 0;
     while (!memchr(server->folder, '\n', size)) {
@@ -70,7 +71,7 @@ static int read_folder(int fd, struct own_server *server, struct error *err)
     return 0;
 }
 
-static int start_server(const struct invocation *invocation, struct own_server *server,
+static int start_server(const struct invocation *invocation, struct private_child *server,
                         struct error *err)
 {
     int input[2];
@@ -92,7 +93,7 @@ static int start_server(const struct invocation *invocation, struct own_server *
     return read_folder(announcement, server, err);
 }
 
-static void stop_server(struct own_server *server)
+static void stop_server(struct private_child *server)
 {
     fd_drop(&server->lifeline);
     if (server->pid > 0)
@@ -103,7 +104,7 @@ static int serve_mcp(const struct invocation *invocation)
 {
     struct settings settings = invocation->settings;
     AUTO(buffer_drop) struct buffer header = {0};
-    AUTO(stop_server) struct own_server server = {.lifeline = -1};
+    AUTO(stop_server) struct private_child server = {.lifeline = -1};
     struct id prefix = id_node_prefix(NULL);
     struct id name = id_generate(&prefix);
     AUTO(string_drop) char *path = string_format(MCP_PATH "/%s", name.text);

@@ -103,7 +103,8 @@ static char *usual_data_dir(void)
 
 static void add_defaults(struct setting_texts *texts)
 {
-    /* For RAGFlow's executor the pool's size is also the number of runs at once, in each language.
+    /*
+     * For RAGFlow's executor the pool's size is also the number of runs at once, in each language.
      */
     int pool = setting_find(span_of("pool_size"));
     long concurrency = 4 * sysconf(_SC_NPROCESSORS_ONLN);

@@ -1,4 +1,5 @@
-/* libcurl drives a transfer and the tar code drives itself, so they meet at a pipe, in two threads.
+/*
+ * libcurl drives a transfer and the tar code drives itself, so they meet at a pipe, in two threads.
  */
 #include "cli/transfer.h"
 

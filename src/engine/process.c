@@ -191,11 +191,6 @@ void process_drop_alone(struct process **process)
     drop(process, REACH_PROCESS);
 }
 
-void process_listen(struct process *process, struct process_events events)
-{
-    process->events = events;
-}
-
 /* Returns how many of the bytes it sent. */
 static size_t send_input(struct process *process, enum stream stream, struct span bytes)
 {

@@ -54,8 +54,6 @@ int process_start(struct service *service, const struct process_spec *spec,
 void process_drop(struct process **process);
 /* The same, but its children live on. */
 void process_drop_alone(struct process **process);
-/* Hands the process to another owner. */
-void process_listen(struct process *process, struct process_events events);
 
 /* The rest do nothing once it has ended, and need not wait for `started`. */
 

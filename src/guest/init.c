@@ -2,9 +2,10 @@
  * Process 1 of a sandbox. It starts with no more rights than the guest, and the server
  * distrusts it just as much.
  *
- * It writes the run's files, then either execs the command or hands the call to the fork that
- * a template has put in the sandbox. It relays the program's streams until the program ends,
- * sends the artifacts, and waits to be killed: tearing down is the builder's to time.
+ * It writes the run's files, then either starts the command, after any compiler, or hands the call
+ * to an interpreter that is waiting: a template's fork, or under gVisor a standby. It relays the
+ * program's streams until the program ends, sends the artifacts, and waits to be killed: tearing
+ * down is the builder's to time. In a long-lived sandbox it execs the service instead.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -473,6 +474,6 @@ int main(int count, char **arguments)
     }
     workspace_collect(&init.workspace, &init.artifact_rules, send_frame, &init);
     init.end.disk_full = init.end.exit_code != 0 && workspace_is_full();
-    send_frame(&init, FRAME_END, (struct span){(const char *)&init.end, sizeof init.end});
+    send_frame(&init, FRAME_END, BODY_OF(init.end));
     wait_for_death(&init);
 }

@@ -3,7 +3,8 @@
 #include "agent/run/parts.h"
 #include "base/memory.h"
 
-/* Each key has its own names for installations. Until a run has an installer, it is at its image.
+/*
+ * Each key has its own names for installations. Until a run has an installer, it is at its image.
  */
 static bool is_same_claim(const struct runner *runner, const char *name, const struct runner *other,
                           const char *others)

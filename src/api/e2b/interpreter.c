@@ -225,7 +225,8 @@ static int execute(void *context, struct fields *message, struct error *err)
                     err) < 0 ||
         submit(self, kernel, buffer_span(&code), buffer_span(&variables), err) < 0)
         return error_result(err);
-    /* The client's request timer runs until the headers come, even while the cell waits its turn.
+    /*
+     * The client's request timer runs until the headers come, even while the cell waits its turn.
      */
     e2b_call_beat(&self->call, KEEPALIVE_S, on_beat);
     on_beat(&self->call);

@@ -119,7 +119,8 @@ static const struct engine_config *config_of(const struct exchange *exchange)
     return engine_status_of(exchange->api->engine).config;
 }
 
-/* Yields the sandbox that an earlier try of this request made, or labels the new one for a later.
+/*
+ * Yields the sandbox that an earlier try of this request made, or labels the new one for a later.
  */
 static int recall_creation(const struct exchange *exchange, struct buffer *labels, struct box **out,
                            struct error *err)

@@ -38,7 +38,8 @@ static int read_page(const struct http_request *request, struct page *out, struc
     return 0;
 }
 
-/* Returns whether there is room for the item at that position; if not, the next page is announced.
+/*
+ * Returns whether there is room for the item at that position; if not, the next page is announced.
  */
 static bool page_admit(struct page *page, struct http_request *request, uint64_t position)
 {
@@ -167,7 +168,8 @@ void e2b_list_snapshots(struct api *api, struct http_request *request)
     uint64_t position = 0;
     for (struct span counted = rest, snapshot; json_next_element(&counted, &snapshot);)
         position++;
-    /* Counted from the oldest, so that neither a new one nor deleting those listed moves the rest.
+    /*
+     * Counted from the oldest, so that neither a new one nor deleting those listed moves the rest.
      */
     for (struct span snapshot; json_next_element(&rest, &snapshot); position--) {
         if ((before > 0 && (double)position >= before) || !snapshot_matches(snapshot, request))

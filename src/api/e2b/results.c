@@ -49,7 +49,8 @@ static bool write_table(struct buffer *out, struct span table)
     struct span columns = json_or_empty(json_get(table, "columns"), JSON_IS_ARRAY);
     struct span data = json_or_empty(json_get(table, "data"), JSON_IS_ARRAY);
     AUTO(buffer_drop) struct buffer storage = {0};
-    /* No whole table has more. Short rows are filled out, which must not multiply a guest's bytes.
+    /*
+     * No whole table has more. Short rows are filled out, which must not multiply a guest's bytes.
      */
     size_t most_cells = table.size / 2;
     size_t row_count = 0;

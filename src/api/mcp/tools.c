@@ -284,10 +284,9 @@ static const struct tool tools[] = {
         .title = "Run code",
         .description =
             "Runs Python or JavaScript in the sandbox, like a notebook cell. Variables, imports "
-            "and "
-            "functions last from one call to the next. Returns what was printed, the value of the "
-            "last expression, and any traceback. matplotlib figures come back as images. Top-level "
-            "await works. Long output is cut in the middle.",
+            "and functions last from one call to the next. Returns what was printed, the value of "
+            "the last expression, and any traceback. matplotlib figures come back as images. "
+            "Top-level await works. Long output is cut in the middle.",
         .schema = SCHEMA(PROPERTY("code", "string", "", "The source") "," PROPERTY(
                              "language", "string", "\"enum\":[\"python\",\"javascript\"],",
                              "python by default. Each has its own variables.") "," TIMEOUT,

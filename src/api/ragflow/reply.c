@@ -174,7 +174,8 @@ static void write_success(struct buffer *out, const struct run_result *result)
         buffer_add_text(out, ",\"result\":null}");
 }
 
-/* Workflows return JSON text and count on RAGFlow to parse it, which it cannot once it is quoted.
+/*
+ * Workflows return JSON text and count on RAGFlow to parse it, which it cannot once it is quoted.
  */
 static void write_old_value(struct buffer *out, enum ragflow_reply form, struct span value)
 {
@@ -191,7 +192,8 @@ static void write_old_value(struct buffer *out, enum ragflow_reply form, struct 
         python_literal_write(out, value);
 }
 
-/* What the program printed is dropped: it would be evaluated, and any stderr taken for a failure.
+/*
+ * What the program printed is dropped: it would be evaluated, and any stderr taken for a failure.
  */
 static void write_old_success(struct buffer *out, enum ragflow_reply form,
                               const struct run_result *result)

@@ -77,7 +77,8 @@ int file_job_remove(struct file_job *job, struct error *err)
     return sync_parent(job->path, &batch, err);
 }
 
-/* Two mounts may show one folder. A copy would then replace its original, and be removed as that.
+/*
+ * Two mounts may show one folder. A copy would then replace its original, and be removed as that.
  */
 static bool is_same_file(const struct stat *status, const char *path)
 {

@@ -193,7 +193,8 @@ pid_t relay_foreground_group(const struct child *child)
 static void resize(const struct child *child, struct winsize size)
 {
     int terminal = terminal_of(child);
-    /* gVisor neither names the foreground group to the master's side, nor tells it of the change.
+    /*
+     * gVisor neither names the foreground group to the master's side, nor tells it of the change.
      */
     if (ioctl(terminal, TIOCSWINSZ, &size) == 0 && tcgetpgrp(terminal) < 0 && child->pid > 0) {
         AUTO(family_drop) struct family family = {0};

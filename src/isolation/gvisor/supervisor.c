@@ -156,7 +156,8 @@ static int start(struct bundle *bundle, struct error *err)
                                      : restore_or_boot(&runsc, &checkpoint, err);
 }
 
-/* The sentry and the gofer are ours now. When either ends, or a pause fails, so does the sandbox.
+/*
+ * The sentry and the gofer are ours now. When either ends, or a pause fails, so does the sandbox.
  */
 static void watch(const struct briefing *briefing)
 {

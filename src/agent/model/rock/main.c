@@ -1,4 +1,5 @@
-/* `rock model-service`, as ROCK's SDK runs it in a sandbox. Its callers merge stderr into stdout.
+/*
+ * `rock model-service`, as ROCK's SDK runs it in a sandbox. Its callers merge stderr into stdout.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>

@@ -1,4 +1,5 @@
-/* The agent's side: an HTTP server that parks each request in the log until its response is there.
+/*
+ * The agent's side: an HTTP server that parks each request in the log until its response is there.
  */
 #include <fcntl.h>
 #include <netinet/in.h>
