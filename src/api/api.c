@@ -84,9 +84,20 @@ static const char *method_of(const struct http_request *request)
     return strcmp(http_method(request), "HEAD") == 0 ? "GET" : http_method(request);
 }
 
+/* Rules out nearly every route without taking anything apart. */
+static bool begins_alike(const char *pattern, struct span path)
+{
+    for (size_t i = 0; i < path.size && pattern[i] && pattern[i] != '{'; i++)
+        if (pattern[i] != path.data[i])
+            return false;
+    return true;
+}
+
 /* Whether the path fits the pattern. If so, *value is the segment that stood for {name}. */
 static bool match_path(const char *pattern, struct span path, const char *name, struct span *value)
 {
+    if (!begins_alike(pattern, path))
+        return false;
     if (span_ends_with_any_case(path, "/"))
         return span_is(path, pattern);
     struct span rest = span_of(pattern);
@@ -115,9 +126,16 @@ static const struct route *find_route(const struct http_request *request, struct
     return found;
 }
 
+/* Before anything else is done with a request. */
+static const struct route *settle_route(struct http_request *request)
+{
+    http_set_route(request, find_route(request, span_of(http_path(request)), method_of(request)));
+    return http_route(request);
+}
+
 static const struct route *route_of(const struct http_request *request)
 {
-    return find_route(request, span_of(http_path(request)), method_of(request));
+    return http_route(request);
 }
 
 struct span api_path_value(const struct http_request *request, const char *name)
@@ -130,7 +148,6 @@ struct span api_path_value(const struct http_request *request, const char *name)
 void api_refuse(struct http_request *request, struct refusal refusal)
 {
     const struct route *route = route_of(request);
-    http_set_route(request, route);
     http_note(request, NOTE_ERROR, refusal.code);
     if (route)
         route->refuse(request, refusal);
@@ -309,9 +326,8 @@ static bool make_room(const struct route *route, struct http_request *request)
 static void on_headers(void *context, struct http_request *request)
 {
     const struct api_door *door = context;
-    const struct route *route = route_of(request);
+    const struct route *route = settle_route(request);
     enum dialect dialect = dialect_of(route);
-    http_set_route(request, route);
     if (!route || !route->is_page)
         http_add_header(request, "Content-Security-Policy", INERT_POLICY);
     if (!route) {
@@ -348,6 +364,8 @@ static void on_fault(void *context, struct http_request *request, enum http_faul
     char *too_large = string_format(
         "the request body is larger than %zu MiB; send less, or raise the setting max_request_mb",
         door->api->config.max_body / MIB);
+    if (!route_of(request)) /* some faults come instead of the headers */
+        (void)settle_route(request);
     if (fault == HTTP_BAD_FRAMING)
         refuse(request, 400, "bad_framing",
                "send exactly one Content-Length, or Transfer-Encoding: chunked alone");

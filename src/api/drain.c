@@ -118,8 +118,8 @@ bool drain_admits(const struct drain *drain, const struct route *route,
     bool is_health_check = route->any_host;
     if (!starts_work(route) && (is_health_check || !drain->is_closing))
         return true;
-    route->refuse(request, (struct refusal){503, "unavailable",
-                                            "the server is stopping; try another, or this one "
-                                            "again once it has restarted"});
+    api_refuse(request, (struct refusal){503, "unavailable",
+                                         "the server is stopping; try another, or this one "
+                                         "again once it has restarted"});
     return false;
 }

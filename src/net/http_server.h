@@ -88,6 +88,7 @@ struct span http_peer(const struct http_request *request);
 
 /* For its summary. The note is an index, and its value is copied; NULL is as "". */
 void http_set_route(struct http_request *request, const void *route);
+const void *http_route(const struct http_request *request);
 void http_note(struct http_request *request, unsigned note, const char *value);
 
 /*

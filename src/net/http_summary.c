@@ -47,6 +47,11 @@ void http_set_route(struct http_request *request, const void *route)
     request->summary.route = route;
 }
 
+const void *http_route(const struct http_request *request)
+{
+    return request->summary.route;
+}
+
 void http_note(struct http_request *request, unsigned note, const char *value)
 {
     char *text = request->summary.notes[note];

@@ -112,6 +112,10 @@ def test_a_path_does_not_end_at_a_nul(server, path):
     assert_refused(server.get(path), 400)
 
 
+def test_a_refusal_that_precedes_the_headers_speaks_its_routes_dialect(server):
+    assert server.get("/sandboxes/x%00").json["code"] == 400
+
+
 @pytest.mark.parametrize(
     "body",
     [
