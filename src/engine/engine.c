@@ -183,8 +183,10 @@ static int open_parts(struct engine *engine, struct error *err)
     const struct engine_config *config = &engine->config;
     struct environments *environments = &engine->environments;
     struct supply_terms *terms = &environments->terms;
-    if (store_open(&environments->sources.store, config->data_dir, config->store_use,
-                   native_isolation.unprivileged_id(), err) < 0)
+    uid_t user = (uid_t)-1;
+    if (native_isolation.unprivileged_id(&user, err) < 0 ||
+        store_open(&environments->sources.store, config->data_dir, config->store_use, user, err) <
+            0)
         return error_result(err);
     bool serves = config->store_use == STORE_SERVE;
     if (keys_open(terms->loop, serves ? environments->sources.store.shelves[SHELF_KEYS] : -1,

@@ -156,7 +156,7 @@ struct isolation_class {
     /* These two are native's alone. Gives up what the calling process needed only for `open`. */
     int (*shed_privileges)(struct error *err);
     /* The uid and gid that the process has after that, or -1 if they stay as they are. */
-    uid_t (*unprivileged_id)(void);
+    int (*unprivileged_id)(uid_t *out, struct error *err);
 
     int (*realm_open)(struct isolation *isolation, const struct realm_spec *spec,
                       struct realm_events events, struct realm **out, struct error *err);

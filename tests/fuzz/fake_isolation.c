@@ -253,9 +253,10 @@ static int shed_privileges(UNUSED struct error *err)
     return 0;
 }
 
-static uid_t unprivileged_id(void)
+static int unprivileged_id(uid_t *out, UNUSED struct error *err)
 {
-    return (uid_t)-1;
+    *out = (uid_t)-1;
+    return 0;
 }
 
 static int refuse_to_open(UNUSED struct event_base *loop,

@@ -1,5 +1,5 @@
 test_libraries = [hutch_dep, dependency('cmocka'), dependency('jansson')]
-foreach name : ['json', 'e2b', 'ports', 'encodings', 'model', 'multipart', 'transcript', 'requests', 'ragflow', 'dialects', 'settings', 'diagnosis', 'reference', 'installer', 'advice', 'activity', 'keys', 'metrics', 'streams']
+foreach name : ['json', 'e2b', 'ports', 'encodings', 'model', 'multipart', 'transcript', 'requests', 'ragflow', 'dialects', 'settings', 'diagnosis', 'reference', 'installer', 'advice', 'activity', 'keys', 'metrics', 'streams', 'host_faults']
   test(
     name,
     executable('test-' + name, 'test_' + name + '.c', dependencies: test_libraries),

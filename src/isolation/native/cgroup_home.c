@@ -60,11 +60,22 @@ static char *locate(struct span memberships, struct span mounts, const char *con
     return NULL;
 }
 
-static bool lists_controller(int folder, const char *file, enum controller controller)
+/* Returns a set of bits. A list that cannot be read must not pass for an empty one. */
+static int read_controllers(int folder, const char *file, struct error *err)
 {
-    char text[256];
-    return span_list_has(file_peek(folder, file, text, sizeof text), ' ',
-                         span_of(controller_names[controller]));
+    AUTO(buffer_drop) struct buffer list = {0};
+    if (file_read(folder, file, MIB, &list, err) < 0)
+        return error_result(err);
+    int set = 0;
+    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
+        if (span_list_has(buffer_span(&list), ' ', span_of(controller_names[controller])))
+            set |= 1 << controller;
+    return set;
+}
+
+static bool has_essentials(int set)
+{
+    return set & 1 << CONTROLLER_MEMORY && set & 1 << CONTROLLER_PIDS;
 }
 
 static void remove_children(int folder, const char *spared);
@@ -162,16 +173,18 @@ static int open_v1(struct cgroup_home *home, struct span memberships, struct spa
     return 0;
 }
 
-static bool is_alone(int start, pid_t server)
+static int check_alone(int start, const char *path, pid_t server, struct error *err)
 {
-    char text[256];
-    struct span members = file_peek(start, "cgroup.procs", text, sizeof text);
+    AUTO(buffer_drop) struct buffer list = {0};
+    if (file_read(start, "cgroup.procs", 64 * MIB, &list, err) < 0)
+        return error_result(err);
+    struct span members = buffer_span(&list);
     for (struct span line; span_split(&members, '\n', &line);) {
         long pid = strtol(line.data, NULL, 10);
         if (pid != server && pid != getpid())
-            return false;
+            return error_set(err, EBUSY, "other processes share the cgroup %s", path);
     }
-    return true;
+    return 0;
 }
 
 static int move_hutch(const struct cgroup_home *home, int folder, const char *file,
@@ -185,7 +198,10 @@ static int move_hutch(const struct cgroup_home *home, int folder, const char *fi
 
 static int switch_controllers(int folder, char sign, struct error *err)
 {
-    bool has_cpu = lists_controller(folder, "cgroup.controllers", CONTROLLER_CPU);
+    int available = read_controllers(folder, "cgroup.controllers", err);
+    if (available < 0)
+        return available;
+    bool has_cpu = available & 1 << CONTROLLER_CPU;
     return file_set(folder, "cgroup.subtree_control", err,
                     has_cpu ? "%cmemory %cpids %ccpu" : "%cmemory %cpids", sign, sign, sign);
 }
@@ -193,12 +209,13 @@ static int switch_controllers(int folder, char sign, struct error *err)
 static int open_v2(struct cgroup_home *home, int start, const char *path, uid_t owner,
                    struct error *err)
 {
+    int enabled = read_controllers(start, "cgroup.subtree_control", err);
+    if (enabled < 0)
+        return enabled;
     /* Only the root cgroup can both hold processes and already offer controllers to children. */
-    bool offered = lists_controller(start, "cgroup.subtree_control", CONTROLLER_MEMORY) &&
-                   lists_controller(start, "cgroup.subtree_control", CONTROLLER_PIDS);
-    if (!offered && !is_alone(start, home->server))
-        return error_set(err, EBUSY, "other processes share the cgroup %s", path);
-    if (add_hierarchy(home, string_format("%s", path), owner, err) < 0)
+    bool offered = has_essentials(enabled);
+    if ((!offered && check_alone(start, path, home->server, err) < 0) ||
+        add_hierarchy(home, string_format("%s", path), owner, err) < 0)
         return error_result(err);
     int folder = home->tree.folder[0];
     if (mkdirat(folder, SERVER_LEAF, 0755) < 0)
@@ -211,7 +228,10 @@ static int open_v2(struct cgroup_home *home, int start, const char *path, uid_t 
         return error_context(err, "delegate %s", path);
     for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
         home->tree.index[controller] = 0;
-    if (!lists_controller(folder, "cgroup.controllers", CONTROLLER_CPU))
+    int available = read_controllers(folder, "cgroup.controllers", err);
+    if (available < 0)
+        return available;
+    if (!(available & 1 << CONTROLLER_CPU))
         home->tree.index[CONTROLLER_CPU] = -1;
     /* Busy guests must not slow down the processes that time them out. Absent without the
      * controller. */
@@ -229,10 +249,17 @@ static int open_either(struct cgroup_home *home, uid_t owner, struct error *err)
         return error_result(err);
     AUTO(string_drop) char *unified = locate(buffer_span(&memberships), buffer_span(&mounts), NULL);
     AUTO(fd_drop) int start = unified ? open(unified, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    if (start >= 0 && lists_controller(start, "cgroup.controllers", CONTROLLER_MEMORY) &&
-        lists_controller(start, "cgroup.controllers", CONTROLLER_PIDS))
+    struct error unread;
+    int available = !unified    ? 0
+                    : start < 0 ? error_errno(&unread, "open %s", unified)
+                                : read_controllers(start, "cgroup.controllers", &unread);
+    if (available >= 0 && has_essentials(available))
         return open_v2(home, start, unified, owner, err);
-    return open_v1(home, buffer_span(&memberships), buffer_span(&mounts), owner, err);
+    /* A host may have both. */
+    int result = open_v1(home, buffer_span(&memberships), buffer_span(&mounts), owner, err);
+    if (result < 0 && err->code == ENOENT && available < 0)
+        *err = unread;
+    return result < 0 ? error_result(err) : 0;
 }
 
 int cgroup_home_open(struct cgroup_home *home, pid_t server, uid_t owner, struct error *err)

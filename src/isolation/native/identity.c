@@ -26,11 +26,15 @@ static void id_maps_drop(struct id_maps *maps)
     buffer_drop(&maps->gids);
 }
 
-/* A kernel without user namespaces has none. */
+/* A kernel without user namespaces has none, and there every id may be used. */
 static int read_map(const char *path, struct buffer *map, struct error *err)
 {
-    return file_read(AT_FDCWD, path, MIB, map, err) < 0 && err->code != ENOENT ? error_result(err)
-                                                                               : 0;
+    if (file_read(AT_FDCWD, path, MIB, map, err) == 0)
+        return 0;
+    if (err->code != ENOENT)
+        return error_result(err);
+    buffer_add_text(map, "0 0 4294967295\n");
+    return 0;
 }
 
 static bool is_in_map(const struct buffer *map, unsigned long first, unsigned long count)
@@ -197,23 +201,20 @@ int host_ids_give_to_root_guest(const struct host_ids *ids, int folder)
     return ids->count > 1 ? fchownat(folder, "", guest, guest, AT_EMPTY_PATH) : 0;
 }
 
-static uid_t server_id(const struct host_ids *ids)
-{
-    return ids->count > 1 ? ids->uid + ids->count : (uid_t)-1;
-}
-
-uid_t host_ids_server(void)
-{
-    struct host_ids ids;
-    return host_ids_choose(&ids, &(struct error){0}) == 0 ? server_id(&ids) : (uid_t)-1;
-}
-
-int host_ids_shed_root(struct error *err)
+int host_ids_server(uid_t *out, struct error *err)
 {
     struct host_ids ids;
     if (host_ids_choose(&ids, err) < 0)
         return error_result(err);
-    uid_t id = server_id(&ids);
+    *out = ids.count > 1 ? ids.uid + ids.count : (uid_t)-1;
+    return 0;
+}
+
+int host_ids_shed_root(struct error *err)
+{
+    uid_t id = (uid_t)-1;
+    if (host_ids_server(&id, err) < 0)
+        return error_result(err);
     if (id != (uid_t)-1 &&
         (setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0))
         return error_errno(err, "give up root");

@@ -40,6 +40,6 @@ int id_range_map(pid_t pid, unsigned inside_id, struct id_range range, struct er
 int host_ids_give_to_root_guest(const struct host_ids *ids, int folder);
 
 /* What the server becomes under root, or else -1. */
-uid_t host_ids_server(void);
+int host_ids_server(uid_t *out, struct error *err);
 /* Turns the calling process into that user, for good. */
 int host_ids_shed_root(struct error *err);

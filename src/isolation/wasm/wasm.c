@@ -315,7 +315,9 @@ static int brief(const struct wasm_realm *realm, struct wasm_sandbox *sandbox, b
     memset(&briefing, 0, sizeof briefing);
     briefing.shape = sandbox->shape;
     briefing.rehearse = rehearse;
-    briefing.user = native_isolation.unprivileged_id();
+    briefing.user = (uid_t)-1;
+    if (realm->is_bare && native_isolation.unprivileged_id(&briefing.user, err) < 0)
+        return error_result(err);
     memcpy(briefing.installation, wasm->path, sizeof wasm->path);
     memcpy(briefing.python, realm->python, sizeof realm->python);
     struct packet_fds fds = {

@@ -80,6 +80,8 @@ static int survey_descriptor(int fd, struct kept_descriptor *kept, struct error 
         return error_errno(err, "inspect descriptor %d", fd);
     (void)snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fd);
     struct span info = file_peek(AT_FDCWD, path, text, sizeof text);
+    if (info.size == 0)
+        return error_set(err, EIO, "cannot read %s", path);
     kept->status_flags = fcntl(fd, F_GETFL);
     kept->inode = status.st_ino;
 
