@@ -121,13 +121,15 @@ int file_read(int directory, const char *path, size_t limit, struct buffer *out,
     return 0;
 }
 
+#define DRAFT_SUFFIX ".new"
+
 int file_replace(int directory, const char *name, struct span content, mode_t mode,
                  struct error *err)
 {
     AUTO(fd_drop) int current = directory == AT_FDCWD ? open(".", O_RDONLY | O_CLOEXEC) : -1;
     directory = directory == AT_FDCWD ? current : directory;
     char draft[NAME_MAX + 1];
-    (void)snprintf(draft, sizeof draft, ".%s.new", name);
+    (void)snprintf(draft, sizeof draft, ".%s" DRAFT_SUFFIX, name);
     (void)unlinkat(directory, draft, 0);
     AUTO(fd_drop)
     int file = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -135,6 +137,22 @@ int file_replace(int directory, const char *name, struct span content, mode_t mo
         fsync(file) < 0 || renameat(directory, draft, directory, name) < 0 || fsync(directory) < 0)
         return error_errno(err, "write %s", name);
     return 0;
+}
+
+static int is_draft(const struct dirent *entry)
+{
+    return entry->d_name[0] == '.' && span_ends_with_any_case(span_of(entry->d_name), DRAFT_SUFFIX);
+}
+
+void folder_remove_drafts(int folder)
+{
+    struct dirent **entries = NULL;
+    int count = scandirat(folder, ".", &entries, is_draft, NULL);
+    for (int i = 0; i < count; i++) {
+        (void)unlinkat(folder, entries[i]->d_name, 0);
+        free(entries[i]);
+    }
+    free(entries);
 }
 
 static int is_visible(const struct dirent *entry)

@@ -36,6 +36,8 @@ int file_read(int directory, const char *path, size_t limit, struct buffer *out,
 /* Durably, and so that a crash leaves the old content or the new. One writer at a time. */
 int file_replace(int directory, const char *name, struct span content, mode_t mode,
                  struct error *err);
+/* Removes what that left in a folder when it failed or was killed. None may be under way. */
+void folder_remove_drafts(int folder);
 /* Adds each name in an open folder but the hidden ones, NUL-terminated and in order. Sets errno. */
 int folder_list(int folder, struct buffer *names);
 /* Whether the last call failed because its path leads nowhere, and not because of some fault. */

@@ -76,6 +76,10 @@ int store_open(struct store *store, const char *data_dir, enum store_use use, ui
         store->shelves[shelf] = -1;
     if (use != STORE_READ && create(store, data_dir, owner, err) < 0)
         return error_context(err, "cannot use the data folder (choose another with --data-dir)");
+    if (use == STORE_SERVE) {
+        folder_remove_drafts(store->shelves[SHELF_ENVIRONMENTS]);
+        folder_remove_drafts(store->shelves[SHELF_KEYS]);
+    }
     if (use == STORE_READ && data_dir) {
         store->data_dir = open(data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         store->interpreters = openat(store->data_dir, INTERPRETERS_FOLDER, OPEN_FOLDER);

@@ -63,13 +63,17 @@ def count_mounts(processes):
     return count
 
 
+def store_of(server, data_dir):
+    return Path(data_dir or server.account.data_dir, "store")
+
+
 def take_census(server, data_dir=None):
     root = Process(server.pid)
     processes = [root, *root.descendants()]
     own_depth = len(root.status.get("NSpid", "").split())
     statuses = [process.status for process in processes]
     outside = [each for each in statuses if len(each.get("NSpid", "").split()) < own_depth + 2]
-    store = Path(data_dir or server.account.data_dir, "store")
+    store = store_of(server, data_dir)
     return Census(
         processes=len(processes),
         descriptors=sum(len(listing(process / "fd")) for process in processes),
@@ -99,5 +103,6 @@ def assert_no_leak(server, before, data_dir=None):
     """Waits until the server is at rest with no count above what it was. Returns that census."""
     deadline = time.monotonic() + PATIENCE_S
     while growth := (now := settled_census(server, data_dir)).growth_since(before):
-        assert time.monotonic() < deadline, f"leaked {growth}: {before} became {now}"
+        stored = [*map(str, store_of(server, data_dir).glob("*/*"))]
+        assert time.monotonic() < deadline, f"leaked {growth}: {before} became {now}; {stored}"
     return now

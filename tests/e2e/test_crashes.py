@@ -199,3 +199,12 @@ def test_no_number_of_dead_builders_stops_a_sandbox(start_server):
         os.kill(builder_of(server).pid, signal.SIGKILL)
         wait_until(lambda last=last: sandbox.show()["interruption"] != last, "the loss is noticed")
         assert sandbox.on(server).state == "running"
+
+
+def test_a_record_that_a_kill_left_half_written_is_removed(account, start_server):
+    start_server(warm=False, pool_size=1).stop()
+    drafts = [account.data_dir / f"store/{shelf}/.a.json.new" for shelf in ("keys", "environments")]
+    for draft in drafts:
+        draft.write_text('{"format"')
+    start_server(warm=False, pool_size=1)
+    assert not any(draft.exists() for draft in drafts)

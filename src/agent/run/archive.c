@@ -156,8 +156,7 @@ void archive_delete(int shelf, const char *id)
     AUTO(fd_drop) int folder = archive_open_folder(shelf, id);
     AUTO(buffer_drop) struct buffer listing = {0};
     (void)unlinkat(folder, RECORD_PART, 0);
-    /* What file_replace leaves if it is cut short. */
-    (void)unlinkat(folder, "." RECORD_PART ".new", 0);
+    folder_remove_drafts(folder);
     folder_list(folder, &listing);
     struct span names = buffer_span(&listing);
     for (struct span name; span_split(&names, '\0', &name);)

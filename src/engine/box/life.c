@@ -57,8 +57,9 @@ void box_interrupt(struct box *box, const char *why, bool start_again)
 {
     if ((box->must_end && start_again) || box->terms.wanted == BOX_STOPPED)
         return;
+    if (!box->interrupted)
+        metrics_add(&box->boxes->environments->terms.counters, &interruptions_metric, NO_LABELS, 1);
     box->must_end = box->interrupted = true;
-    metrics_add(&box->boxes->environments->terms.counters, &interruptions_metric, NO_LABELS, 1);
     if (!start_again || box->is_new) {
         box->terms.wanted = BOX_STOPPED;
         box->terms.stopped_us = wall_clock_us();
