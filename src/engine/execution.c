@@ -10,6 +10,8 @@
 /* How often a running sandbox is measured. A run that ends well before the first time never is. */
 #define WATCH_INTERVAL_MS 20
 /* How long the last measurement may take before the run is concluded without it. */
+/* After a kill for memory, init may not yet have passed on what the program wrote. */
+#define LAST_WORDS_MS 250
 #define LAST_MEASUREMENT_MS 2000
 
 static double limit_of(const struct execution *execution, enum limit limit)
@@ -99,7 +101,9 @@ static void on_measurement(void *context, const struct sandbox_usage *usage)
     struct execution *execution = context;
     execution->measuring = false;
     execution->usage = *usage;
-    if (usage->out_of_memory)
+    if (usage->out_of_memory && execution->memory_ran_out_ms == 0)
+        execution->memory_ran_out_ms = clock_ms();
+    if (usage->out_of_memory && clock_ms() - execution->memory_ran_out_ms >= LAST_WORDS_MS)
         end(execution, ENDING_MEMORY_LIMIT);
     else if ((double)usage->cpu_us > limit_of(execution, LIMIT_CPU_S) * 1e6)
         end(execution, ENDING_CPU_LIMIT);

@@ -17,6 +17,7 @@ struct execution {
     double started_ms;
     double step_started_ms; /* the program's, if it was compiled first */
     uint64_t step_cpu_us;   /* what had been used by then */
+    double memory_ran_out_ms;
     bool measuring;
 
     /* Set by the owner. on_end may drop the execution. */

@@ -91,6 +91,15 @@ def test_javascript_memory_hog(each_server):
     assert outcome(reply) == ("memory_limit", "memory_limit", "so far\n")
 
 
+def test_output_that_is_slow_to_follow_a_kill_for_memory_is_kept(server):
+    """The pause stands for an init that is starved. Without cgroups, init is killed as well."""
+    hog = "(hog=x; while :; do hog+=$hog; done) 2>/dev/null"
+    code = f"{hog}; sleep 0.06; echo last; sleep 600"
+    late = "" if server.status()["enforcement"] == "soft" else "last\n"
+    replies = (server.run(code, "bash", limits={"memory_mb": 16}) for _ in range(5))
+    assert ("memory_limit", "memory_limit", late) in map(outcome, replies)
+
+
 def test_memory_limit_covers_all_processes_together(each_server):
     code = """
 import os, time
