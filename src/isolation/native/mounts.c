@@ -144,7 +144,7 @@ int mounts_add_scratch(const struct builder_options *options, unsigned size_mb, 
 
 /*
  * The kernel counts these per user, and sandboxes may share one. They are set through the sandbox's
- * own /proc: a shared one would cache an entry for each sandbox there ever was, and search them all.
+ * own /proc: a shared one would cache an entry for every past sandbox, and search them all.
  */
 static int cap_user_quotas(bool for_gvisor, struct error *err)
 {
