@@ -49,15 +49,17 @@ function PackageCard({ environment, installer, busy, mayChange, change }: Packag
       title={`${installer} packages`}
       tools={<span class="muted">{count(names.length, "package")}</span>}
     >
-      {mayChange && <Form class="inline" submit={(field) => post("add", "Adding", field("spec"))}>
-        <input
-          name="spec"
-          aria-label={`${installer} package`}
-          placeholder={installer === "pip" ? "openpyxl, or scipy>=1.11" : "lodash, or dayjs@1"}
-          required
-        />
-        <button disabled={busy}>Add</button>
-      </Form>}
+      {mayChange && (
+        <Form class="inline" submit={(field) => post("add", "Adding", field("spec"))}>
+          <input
+            name="spec"
+            aria-label={`${installer} package`}
+            placeholder={installer === "pip" ? "openpyxl, or scipy>=1.11" : "lodash, or dayjs@1"}
+            required
+          />
+          <button disabled={busy}>Add</button>
+        </Form>
+      )}
       {names.length === 0 ? (
         <Empty title="None added">
           Guests also have what comes with {environment.image ? "the image" : "the interpreter"}.
@@ -70,7 +72,8 @@ function PackageCard({ environment, installer, busy, mayChange, change }: Packag
               <td>{installed[name]}</td>
               <td class="last muted">
                 {isRequested(name)
-                  ? mayChange && !busy && (
+                  ? mayChange &&
+                    !busy && (
                       <IconButton
                         icon="remove"
                         label={`Remove ${name}`}
@@ -122,13 +125,17 @@ export function EnvironmentsPage({ ownKey, words: [name = "default"] }: PageProp
   return (
     <>
       <Heading title="Environments">
-        {ownKey.admin ? <Form class="inline" submit={create}>
-          <input name="name" aria-label="New environment's name" placeholder="Name" required />
-          <input name="image" aria-label="Its image" placeholder="Image (optional)" />
-          <button class="primary" disabled={action.busy}>
-            New environment
-          </button>
-        </Form> : <span class="muted">Changing them takes an admin key.</span>}
+        {ownKey.admin ? (
+          <Form class="inline" submit={create}>
+            <input name="name" aria-label="New environment's name" placeholder="Name" required />
+            <input name="image" aria-label="Its image" placeholder="Image (optional)" />
+            <button class="primary" disabled={action.busy}>
+              New environment
+            </button>
+          </Form>
+        ) : (
+          <span class="muted">Changing them takes an admin key.</span>
+        )}
       </Heading>
       <Problem text={problem} />
       <div class="tabs">

@@ -1,9 +1,11 @@
 #include "cli/diagnosis.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -120,7 +122,7 @@ void diagnose_uids(const char *root, uid_t uid, const char *user, struct buffer 
                         "in a container that\nshares the host's, as with Docker's --userns=host.");
         return;
     }
-    if (in_container(root)) {
+    if (in_container(root) && prctl(PR_CAPBSET_READ, CAP_SETUID, 0, 0, 0) == 0) {
         buffer_add_text(
             fix,
             "A container with no capabilities has no more uids to give; see docs/containers.md.");

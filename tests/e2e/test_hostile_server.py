@@ -11,7 +11,7 @@ from harness import PATIENCE_S
 
 # From src/isolation/native/orders.h. An order of all zeros starts a builder.
 ORDER_START = bytes(76)
-NOTICE_UP, NOTICE_FAILED = 0, 1
+NOTICE_UP, NOTICE_FAILED, NOTICE_NO_NAMESPACES = 0, 1, 2
 CONTROL_ON_FD_3 = ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh"]
 
 
@@ -35,7 +35,8 @@ def start_realm(each_account):
             ours.settimeout(PATIENCE_S)
             notice = ours.recv(4096)
         (kind,) = struct.unpack_from("I", notice)
-        return {NOTICE_UP: None, NOTICE_FAILED: notice.decode(errors="replace")}[kind]
+        assert kind in (NOTICE_UP, NOTICE_FAILED, NOTICE_NO_NAMESPACES)
+        return None if kind == NOTICE_UP else notice.decode(errors="replace")
 
     with theirs:
         keeper = subprocess.Popen(

@@ -18,7 +18,7 @@ from harness import BINARY, IS_ROOT, REPOSITORY, Account, artifacts, files, wait
 from host import Process, wait_for_death
 from indexes import Index
 from targets import Target
-from wasm import WITHOUT_NAMESPACES, refusing, share_wasm
+from wasm import ROOT_WITHOUT_NAMESPACES, WITHOUT_NAMESPACES, refusing, share_wasm
 from wasm_modules import EXERCISES, IMPORT_ALL
 
 pytestmark = pytest.mark.slow
@@ -516,8 +516,9 @@ def test_set_up_runs_neither_a_forged_download_nor_a_pip_of_the_current_folder(a
 
 def test_the_demo_explains_a_host_without_namespaces(account):
     variables = {"HUTCH_BINARY": BINARY, "HUTCH_SETUP_DIR": share_wasm(account)}
+    wrapper = ROOT_WITHOUT_NAMESPACES if os.geteuid() == 0 else WITHOUT_NAMESPACES
     done = subprocess.run(
-        [*WITHOUT_NAMESPACES, shutil.which("bash"), REPOSITORY / "scripts/demo.sh"],
+        [*wrapper, shutil.which("bash"), REPOSITORY / "scripts/demo.sh"],
         env=account.environment({**variables, "PATH": os.environ["PATH"]}),
         capture_output=True,
         text=True,

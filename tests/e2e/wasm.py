@@ -9,10 +9,15 @@ from harness import BINARY, guest_python
 from isolations import SETUP_DIR
 
 # The limit is that of a new user namespace, so the machine's own stays as it is.
-WITHOUT_NAMESPACES = [
-    *("unshare", "--map-root-user", "sh", "-ec"),
-    *('echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "sh"),
-]
+FORBIDDING = ["sh", "-ec", 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "sh"]
+WITHOUT_NAMESPACES = ["unshare", "--map-root-user", *FORBIDDING]
+# The same for root, which Hutch refuses to stay, so that its namespace must have other users.
+MAP_EVERY_ID = """
+    (until [ "$(readlink /proc/$$/ns/user)" != "$(readlink /proc/self/ns/user)" ]; do :; done
+     for map in gid_map uid_map; do echo 0 0 4294967295 >/proc/$$/$map; done) &
+    exec unshare --user sh -c 'until grep -q 0 /proc/self/uid_map; do :; done; exec "$@"' sh "$@"
+"""
+ROOT_WITHOUT_NAMESPACES = ["sh", "-c", MAP_EVERY_ID, "sh", *FORBIDDING]
 
 
 @functools.cache

@@ -120,9 +120,12 @@ export const StatusPage = ({ status, ownKey }: PageProps): VNode => (
     />
     <Activity />
     {ownKey.admin ? (
-    <div class="side-by-side">
-      <Doctor />
-      <Pools pools={status.pools} />
-    </div>) : <Quotas quotas={ownKey.quotas} usage={ownKey.usage} />}
+      <div class="side-by-side">
+        <Doctor />
+        <Pools pools={status.pools} />
+      </div>
+    ) : (
+      <Quotas quotas={ownKey.quotas} usage={ownKey.usage} />
+    )}
   </>
 );
