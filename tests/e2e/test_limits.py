@@ -12,7 +12,7 @@ import pytest
 
 from guests import Guest
 from harness import DELEGATING_CGROUP, files, wait_until
-from host import Process, cgroup_homes, cgroups_of, wait_for_death
+from host import Process, cgroup_folders, cgroup_homes, cgroups_of, wait_for_death
 
 SPIN = {
     "python": "print('so far', flush=True)\nwhile True: pass",
@@ -267,6 +267,13 @@ def cgroup_server(server):
     return server
 
 
+def inode_of(path):
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
+
+
 @pytest.mark.parametrize("name", ["python-fork", "node-fork", "bash"])
 def test_cgroups_are_beneath_the_starting_one_and_removed(cgroup_server, name):
     own = cgroups_of(Process(os.getpid()))
@@ -274,13 +281,18 @@ def test_cgroups_are_beneath_the_starting_one_and_removed(cgroup_server, name):
         guests = cgroups_of(run.program)
         assert cgroups_of(run.init) == guests
         homes = cgroup_homes(run.program)
+        # The next sandbox in the same slot has a new cgroup of the same name.
+        leaves = [
+            each for each in cgroup_folders(run.program).values() if {*each.parents} & {*homes}
+        ]
+        inodes = {leaf: inode_of(leaf) for leaf in leaves}
     moved = {hierarchy: path for hierarchy, path in guests.items() if path != own[hierarchy]}
     assert moved
     for hierarchy, path in moved.items():
         start = re.escape(own[hierarchy].rstrip("/")) + (r"/test-\w+" if DELEGATING_CGROUP else "")
         assert re.fullmatch(start + r"/hutch-\w{12}/realm-\d+/\d+", path)
-    leaves = [home.joinpath(*path.split("/")[-2:]) for home in homes]
-    wait_until(lambda: not any(leaf.exists() for leaf in leaves), "the run's cgroups are gone")
+    assert len(inodes) == len(moved) and all(inodes.values())
+    wait_until(lambda: all(inode_of(leaf) != inodes[leaf] for leaf in leaves), "they are gone")
 
 
 def test_cpus_caps_the_cores_a_run_keeps_busy(cgroup_server, start_server):
