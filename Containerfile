@@ -31,7 +31,7 @@ COPY --from=gvisor /gvisor /usr/lib/hutch/setup/gvisor
 
 COPY deploy/container/delegate-cgroup.sh /usr/lib/hutch/
 
-ENV container=oci HUTCH_LISTEN=0.0.0.0:9385 HUTCH_DATA_DIR=/var/lib/hutch HUTCH_SETUP_DIR=/usr/lib/hutch/setup
+ENV container=oci HUTCH_LISTEN=0.0.0.0:9385 HUTCH_DATA_DIR=/var/lib/hutch HUTCH_SETUP_DIR=/usr/lib/hutch/setup TMPDIR=/var/lib/hutch
 USER 9385:9385
 VOLUME /var/lib/hutch
 EXPOSE 9385

@@ -53,8 +53,9 @@ system's packages, or leave out DESTDIR so that conda-forge's can go under PREFI
     write_with_prefix lib/hutch/apparmor-profile deploy/apparmor/hutch
     write_file lib/hutch/hutch.yaml <deploy/systemd/hutch.yaml
     write_file share/doc/hutch/README.md <README.md
-    install -D -m 644 -t "$root/share/doc/hutch/docs" docs/*.*
-    install -D -m 644 -t "$root/share/doc/hutch/examples" examples/*.*
+    for file in docs/*.* examples/*.* examples/sdk/*.* deploy/{container,nginx,prometheus}/*.*; do
+        write_file "share/doc/hutch/$file" <"$file"
+    done
 }
 
 case $action in

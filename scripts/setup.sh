@@ -90,6 +90,7 @@ list_needs() {
     fi
     if wanted bench; then
         need "has runsc" "runsc" ""
+        need "has perf" "linux-perf" ""
     fi
     for_filed_groups needs
 }

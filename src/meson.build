@@ -405,6 +405,8 @@ confined = {
     '-fsanitize=undefined',
     '-fsanitize-undefined-trap-on-error',
   ],
+  # The keeper and each realm hold these programs in memory, and most of that would be debug data.
+  'link_args': get_option('optimization') == '2' ? ['-Wl,--strip-debug'] : [],
 }
 confined_base = static_library(
   'confined',

@@ -73,7 +73,9 @@ async function findSnapshot(r, wish, nodes) {
   );
   const silent = nodes.filter((_, i) => lists[i].status >= 500);
   const limited = lists.find((list) => list.status === 429);
-  if (holders.length > 0) {
+  if (holders.length > 1 && r.method === "DELETE") {
+    refuseUnnamed(r);
+  } else if (holders.length > 0) {
     attemptFor(r, wish, holders);
   } else if (limited) {
     // That node may be the one that has it, and any other would say that there is none.

@@ -167,8 +167,7 @@ static void refuse(struct http_request *request, unsigned status, const char *co
     api_refuse(request, (struct refusal){status, code, message});
 }
 
-/* A page can point a name of its own at this server, but it cannot own an address or one of these.
- */
+/* A page can point its own name at this server, but cannot own an address or one of these. */
 static bool is_host_allowed(const struct api *api, struct span host)
 {
     bool bracketed = span_starts_with(host, "[");

@@ -78,8 +78,7 @@ struct refusal {
     const char *message;
 };
 
-/* Of every reply but a page: should a browser open a guest's file, it has no origin and no reach.
- */
+/* Of every reply but a page: a guest's file, opened in a browser, has no origin and no reach. */
 #define INERT_POLICY "sandbox; default-src 'none'"
 
 /* A row that forgets .access needs a key, and then finds only what that key owns. */
@@ -110,8 +109,7 @@ struct route {
     bool is_page; /* it sets a Content-Security-Policy of its own, and any site may link to it */
     /* Gives the request its key (see callers.h), or replies and returns false. */
     bool (*admit)(struct api *api, struct http_request *request);
-    /* For a body that is not kept in memory: calls http_stream_body, once the request is admitted.
-     */
+    /* For a body not kept in memory: calls http_stream_body, once the request is admitted. */
     void (*open_body)(struct api *api, struct http_request *request);
     void (*handle)(struct api *api, struct http_request *request);
     /* If set, it stands in for `handle` at the door that only the operator can open. */
@@ -120,8 +118,7 @@ struct route {
     void (*refuse)(struct http_request *request, struct refusal refusal);
 };
 
-/* Machines call it all the time. It is answered at once, however full the server, and not logged.
- */
+/* Machines call it often. It is answered at once, however full the server, and not logged. */
 static inline bool route_is_polled(const struct route *route)
 {
     return route->is_polled || route->any_host;

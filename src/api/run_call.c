@@ -78,8 +78,8 @@ void run_call_start(struct api *api, struct http_request *request, struct run_re
 
 static void add_line(struct buffer *out, const char *text)
 {
-    bool is_mid_line = out->size > 0 && out->data[out->size - 1] != '\n';
-    buffer_printf(out, "%shutch: %s\n", is_mid_line ? "\n" : "", text);
+    buffer_end_line(out);
+    buffer_printf(out, "hutch: %s\n", text);
 }
 
 void run_result_explain(struct buffer *out, const struct run_result *result, struct span err)

@@ -54,6 +54,12 @@ void buffer_add_entry(struct buffer *buffer, const char *text)
     buffer_add(buffer, text, strlen(text) + 1);
 }
 
+void buffer_end_line(struct buffer *buffer)
+{
+    if (buffer->size > 0 && buffer->data[buffer->size - 1] != '\n')
+        buffer_add_text(buffer, "\n");
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     for (size_t room = 256;;) {

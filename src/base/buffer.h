@@ -22,6 +22,8 @@ void buffer_add_span(struct buffer *buffer, struct span span);
 void buffer_add_text(struct buffer *buffer, const char *text);
 /* Adds the text and its NUL, for lists of NUL-terminated strings. */
 void buffer_add_entry(struct buffer *buffer, const char *text);
+/* Adds a newline, unless the buffer is empty or ends in one. */
+void buffer_end_line(struct buffer *buffer);
 PRINTF(2, 3) void buffer_printf(struct buffer *buffer, const char *format, ...);
 
 void buffer_truncate(struct buffer *buffer, size_t size);

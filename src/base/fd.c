@@ -221,6 +221,12 @@ int file_make_parents(int directory, const char *path, mode_t mode, struct error
     return 0;
 }
 
+bool path_is_program(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
 bool path_is_within(const char *path, const char *folder)
 {
     size_t size = strlen(folder);

@@ -42,6 +42,8 @@ void folder_remove_drafts(int folder);
 int folder_list(int folder, struct buffer *names);
 /* Whether the last call failed because its path leads nowhere, and not because of some fault. */
 bool path_was_absent(void);
+/* A regular file that we may execute. */
+bool path_is_program(const char *path);
 
 /* For kernel files, without allocating. Yields NUL-terminated text, empty on failure. */
 struct span file_peek(int directory, const char *path, char *text, size_t capacity);

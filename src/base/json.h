@@ -37,6 +37,8 @@ MUST_USE bool json_check_part(struct span text, struct span *value, struct json_
 /* An empty span, as json_get gives for a missing member, counts as null. */
 enum json_type json_type_of(struct span value);
 const char *json_type_name(enum json_type type);
+/* Fails with EINVAL, and "must be WHAT, not ...". */
+int json_expect(struct span value, enum json_type type, const char *what, struct error *err);
 
 /* The value if it is an array or object as wanted, or else an empty one. */
 struct span json_or_empty(struct span value, enum json_type wanted);

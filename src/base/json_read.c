@@ -184,3 +184,11 @@ struct span json_or_empty(struct span value, enum json_type wanted)
 {
     return json_type_of(value) == wanted ? value : span_of(wanted == JSON_IS_ARRAY ? "[]" : "{}");
 }
+
+int json_expect(struct span value, enum json_type type, const char *what, struct error *err)
+{
+    if (json_type_of(value) != type)
+        return error_set(err, EINVAL, "must be %s, not %s", what,
+                         json_type_name(json_type_of(value)));
+    return 0;
+}

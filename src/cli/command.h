@@ -31,6 +31,7 @@ struct command {
     const char *examples;
     const struct option *options;
     bool lists_settings;
+    bool only_calls_server;  /* it starts no engine, so the settings of one mean nothing to it */
     bool ends_options_early; /* at its second operand, which begins another program's words */
     int (*run)(const struct invocation *invocation); /* returns the exit code */
 };

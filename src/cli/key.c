@@ -159,7 +159,8 @@ static const struct option plain_options[] = {JSON_OPTION, {0}};
 #define ACTION(word, what, function)                                                               \
     {                                                                                              \
         .name = "key " word, .operand = "NAME", .summary = (what),                                 \
-        .examples = "  hutch key " word " team-a\n", .options = plain_options, .run = (function)   \
+        .examples = "  hutch key " word " team-a\n", .options = plain_options,                     \
+        .only_calls_server = true, .run = (function)                                               \
     }
 
 const struct command key_commands[] = {
@@ -169,23 +170,27 @@ const struct command key_commands[] = {
      .examples = "  hutch key create team-a --quota runs=4 --quota sandboxes=20\n"
                  "  hutch key create operations --allow admin\n",
      .options = terms_options,
+     .only_calls_server = true,
      .run = create},
     {.name = "key list",
      .summary = "List the API keys",
      .examples = "  hutch key list\n",
      .options = plain_options,
+     .only_calls_server = true,
      .run = list},
     ACTION("show", "Show a key's rights, quotas and usage", show),
     {.name = "key self",
      .summary = "Show the same of the key in use",
      .examples = "  hutch key self\n",
      .options = plain_options,
+     .only_calls_server = true,
      .run = show_own},
     {.name = "key update",
      .operand = "NAME",
      .summary = "Change a key's rights or quotas",
      .examples = "  hutch key update team-a --quota runs=none --allow use_model\n",
      .options = terms_options,
+     .only_calls_server = true,
      .run = update},
     ACTION("rotate", "Give a key a new secret, and print it", rotate),
     ACTION("revoke", "Shut a key out, and stop its sandboxes", revoke_key),
@@ -193,6 +198,7 @@ const struct command key_commands[] = {
     {.name = "key generate",
      .summary = "Print a new secret and its hash, for the settings' file",
      .examples = "  hutch key generate\n",
+     .only_calls_server = true,
      .run = generate},
     {0},
 };

@@ -38,10 +38,10 @@ static size_t print_commands(FILE *out, const char *group)
 {
     AUTO(string_drop) char *prefix = string_format(*group ? "%s " : "%s", group);
     size_t count = 0;
-    for (size_t i = 0; i < COUNT(tables); i++)
-        for (const struct command *command = tables[i]; command->name; command++)
-            if (span_starts_with(span_of(command->name), prefix) && ++count && out)
-                (void)fprintf(out, "  %-18s %s\n", command->name, command->summary);
+    const struct command *command = NULL;
+    for (size_t i = 0; (command = command_at(i)); i++)
+        if (span_starts_with(span_of(command->name), prefix) && ++count && out)
+            (void)fprintf(out, "  %-18s %s\n", command->name, command->summary);
     return count;
 }
 
@@ -54,14 +54,6 @@ static void print_overview(FILE *out)
     (void)fputs("\nExamples:\n  hutch run greet.py --arg name=world\n  hutch serve\n\n"
                 "`hutch COMMAND --help` says more, and `hutch --version` prints the version.\n",
                 out);
-}
-
-/* It starts no engine, so the settings of one mean nothing to it. */
-static bool only_calls_server(const struct command *command)
-{
-    struct span name = span_of(command->name);
-    return span_starts_with(name, "sandbox ") || span_starts_with(name, "snapshot ") ||
-           span_starts_with(name, "key ");
 }
 
 static void print_help(const struct command *command)
@@ -77,7 +69,7 @@ static void print_help(const struct command *command)
     }
     if (command->lists_settings)
         settings_print_help(stdout);
-    else if (only_calls_server(command))
+    else if (command->only_calls_server)
         printf("\nIt finds its server by --url, --data-dir or --config, and takes --as-key.\n");
     else
         printf("\nIt also takes the settings that `hutch serve --help` lists.\n");
@@ -110,7 +102,7 @@ static int read_option(const struct command *command, char ***words, struct invo
             (struct given_option){option->name, value};
     } else {
         AUTO(string_drop) char *source = string_format("--%.*s", SPAN_FORMAT(name));
-        if (only_calls_server(command) &&
+        if (command->only_calls_server &&
             !span_list_has(span_of("url data-dir config as-key"), ' ', name))
             log_warning("%s has no effect here; give it to `hutch serve`", source);
         string_drop(&texts->text[setting]);
@@ -133,6 +125,10 @@ static int read_words(const struct command *command, char **words, struct invoca
         if (options_ended || (*words)[0] != '-' || (*words)[1] == '\0') {
             if (!command->operand || (invocation->operand && !command->more_operands))
                 return error_set(err, EINVAL, "unexpected argument %.80s", *words);
+            /* Most likely a variable that is not set. In a path it would name another route. */
+            if (command->only_calls_server && !**words &&
+                !(invocation->operand && command->ends_options_early))
+                return error_set(err, EINVAL, "an argument is empty");
             options_ended |= invocation->operand && command->ends_options_early;
             if (invocation->operand)
                 buffer_add_entry(&invocation->more_operands, *words);
@@ -184,10 +180,10 @@ static void occupy_standard_streams(void)
 static int dispatch(char **words)
 {
     AUTO(string_drop) char *two_words = string_format("%s %s", words[0], words[1] ?: "");
-    for (size_t i = 0; i < COUNT(tables); i++)
-        for (const struct command *command = tables[i]; command->name; command++)
-            if (strcmp(command->name, strchr(command->name, ' ') ? two_words : words[0]) == 0)
-                return invoke(command, words + (strchr(command->name, ' ') ? 2 : 1));
+    const struct command *command = NULL;
+    for (size_t i = 0; (command = command_at(i)); i++)
+        if (strcmp(command->name, strchr(command->name, ' ') ? two_words : words[0]) == 0)
+            return invoke(command, words + (strchr(command->name, ' ') ? 2 : 1));
     bool is_group = *words[0] && print_commands(NULL, words[0]) > 0;
     if (!is_group || (words[1] && !asks_for_help(words[1]))) {
         log_error("unknown command %.80s; see `hutch --help`", is_group ? two_words : words[0]);

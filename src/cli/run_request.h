@@ -12,8 +12,7 @@ int run_network_option(const struct invocation *invocation, struct network_polic
 int run_options_as_operator(const struct invocation *invocation, struct settings *settings,
                             struct network_policy *network, struct error *err);
 
-/* Writes each NAME=VALUE given to an option as a member, a string or a number, and ends the object.
- */
+/* Writes each NAME=VALUE of an option as a member, a string or a number, and ends the object. */
 int write_option_pairs(const struct invocation *invocation, const char *option, bool numbers,
                        struct buffer *out, struct error *err);
 /* Writes the option's time, if it is given, as a member in seconds. */

@@ -199,7 +199,8 @@ static const struct option plain_options[] = {JSON_OPTION, {0}};
 #define ACTION(word, what, function)                                                               \
     {                                                                                              \
         .name = "sandbox " word, .operand = "ID", .summary = (what),                               \
-        .examples = "  hutch sandbox " word " $id\n", .options = plain_options, .run = (function)  \
+        .examples = "  hutch sandbox " word " $id\n", .options = plain_options,                    \
+        .only_calls_server = true, .run = (function)                                               \
     }
 
 const struct command sandbox_commands[] = {
@@ -208,11 +209,13 @@ const struct command sandbox_commands[] = {
      .examples = "  id=$(hutch sandbox create --ttl 2h --label task=42)\n  hutch sandbox create "
                  "--snapshot base\n",
      .options = create_options,
+     .only_calls_server = true,
      .run = create},
     {.name = "sandbox list",
      .summary = "List the sandboxes, newest first",
      .examples = "  hutch sandbox list --label task=42\n",
      .options = list_options,
+     .only_calls_server = true,
      .run = list},
     ACTION("show", "Show a sandbox and what it uses", show),
     {.name = "sandbox extend",
@@ -220,6 +223,7 @@ const struct command sandbox_commands[] = {
      .summary = "Start a sandbox's time to live again",
      .examples = "  hutch sandbox extend $id --ttl 8h\n",
      .options = create_options + LIFETIME_OPTIONS,
+     .only_calls_server = true,
      .run = extend},
     ACTION("pause", "Suspend a sandbox's processes", pause_sandbox),
     ACTION("resume", "Let a paused or stopped sandbox go on", resume),
@@ -230,6 +234,7 @@ const struct command sandbox_commands[] = {
      .summary = "Keep a copy of a sandbox's files, and print its id",
      .examples = "  hutch sandbox snapshot $id --name base\n",
      .options = snapshot_options,
+     .only_calls_server = true,
      .run = snapshot},
     {.name = "sandbox delete",
      .operand = "ID",
@@ -237,6 +242,7 @@ const struct command sandbox_commands[] = {
      .summary = "Delete sandboxes and their files",
      .examples = "  hutch sandbox delete $id\n",
      .options = plain_options,
+     .only_calls_server = true,
      .run = delete_sandboxes},
     {0},
 };
@@ -246,6 +252,7 @@ const struct command snapshot_commands[] = {
      .summary = "List the snapshots, newest first",
      .examples = "  hutch snapshot list\n",
      .options = plain_options,
+     .only_calls_server = true,
      .run = list_snapshots},
     {.name = "snapshot delete",
      .operand = "ID|NAME",
@@ -253,6 +260,7 @@ const struct command snapshot_commands[] = {
      .summary = "Delete snapshots; sandboxes made from them keep their files",
      .examples = "  hutch snapshot delete base\n",
      .options = plain_options,
+     .only_calls_server = true,
      .run = delete_snapshots},
     {0},
 };

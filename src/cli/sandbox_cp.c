@@ -166,6 +166,7 @@ const struct command sandbox_cp_commands[] = {
                  "  hutch sandbox cp $id:project/report.pdf .\n"
                  "  hutch sandbox cp $id:/tmp/log -\n",
      .options = options,
+     .only_calls_server = true,
      .run = cp},
     {0},
 };

@@ -34,8 +34,7 @@ struct setting {
 
 extern const struct setting setting_table[];
 
-/* By index, the table's settings come first, then each limit's default, then each limit's ceiling.
- */
+/* By index, the table's settings come first, then the limits' defaults, then their ceilings. */
 extern const int first_limit_setting;
 extern const int first_ceiling_setting;
 extern const int setting_count;

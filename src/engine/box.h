@@ -115,8 +115,9 @@ struct key *box_owner(const struct box *box);
 
 /* Stops the key's sandboxes, and gives them tokens that nobody has. */
 void boxes_shut_out(struct boxes *boxes, const struct key *key);
-/* Its snapshots too. Fails with ETXTBSY while one of those is on its way to the disk. */
-int boxes_delete_all(struct boxes *boxes, const struct key *key, struct error *err);
+/* Its snapshots too. NULL, with ETXTBSY, while one of those is on its way to the disk. */
+struct box_task *boxes_delete_all(struct boxes *boxes, const struct key *key,
+                                  struct box_task_events events, struct error *err);
 
 /* Borrowed from the sandbox. Times are since 1970, and its usage is as last measured. */
 struct box_facts {

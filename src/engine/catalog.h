@@ -35,8 +35,7 @@ struct catalog {
     const struct guest_host *host;
     const struct environment *environment;
     struct metrics *counters;
-    /* An entry has become ready, or has stopped being so. Called before its template is released.
-     */
+    /* An entry has become ready, or ceased to be. Called before its template is released. */
     void (*changed)(void *context, struct catalog_entry *entry);
     void *context;
     struct sandbox_shape usual_shapes[LANGUAGE_COUNT];

@@ -1,5 +1,4 @@
-/* A request to change the environments. The API, the CLI and the configuration file all make these.
- */
+/* A request to change the environments. The API, the CLI and the settings all make these. */
 #pragma once
 
 #include "engine/installer.h"

@@ -19,8 +19,7 @@ struct cell;
 struct context;
 struct contexts;
 
-/* What contexts need of their sandbox. All but the defaults, which are copied, must outlast them.
- */
+/* What contexts need of their sandbox. The defaults are copied; the rest must outlast them. */
 struct context_home {
     struct service *service;
     struct guest *guest;

@@ -229,6 +229,7 @@ static int open_parts(struct engine *engine, struct error *err)
                                       .mountable = buffer_span(&mountable),
                                       .cgroups = config->cgroups,
                                       .cpus = config->cpus,
+                                      .template_memory_mb = config->template_memory_mb,
                                       .lost = on_broken,
                                       .context = engine};
     struct isolations *isolations = &terms->isolations;

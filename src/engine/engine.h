@@ -31,6 +31,7 @@ struct engine_config {
     struct upstream_config upstream;
     enum cgroup_policy cgroups;
     double cpus;
+    unsigned template_memory_mb;
     struct limits limits;
     struct limits ceilings;
     unsigned pool_size; /* zero starts every interpreter afresh, which suits a single run */
@@ -140,7 +141,6 @@ struct engine_status engine_status_of(const struct engine *engine);
 /* What it has counted since it opened; and, for a server's engine, its gauges as they are now. */
 const struct metrics *engine_metrics(const struct engine *engine);
 void engine_measure(const struct engine *engine, struct metrics *out);
-/* These write the API's object of recent runs, which for an admin are every key's, and its pools.
- */
+/* These write the API's objects of recent runs (every key's, for an admin) and of pools. */
 void engine_describe_activity(struct engine *engine, struct key *key, struct buffer *out);
 void engine_describe_pools(const struct engine *engine, struct buffer *out);

@@ -37,8 +37,7 @@ struct offer *environments_choose_isolation(struct environments *all, const char
 void environments_describe(const struct environments *all, const struct record *record,
                            struct buffer *out);
 
-/* Takes over a record that has been stored. Whoever holds the old one's supply may go on using it.
- */
+/* Takes over a stored record. Whoever holds the old one's supply may go on using it. */
 void environments_put(struct environments *all, struct record *record);
 void environments_remove(struct environments *all, const char *name);
 

@@ -32,12 +32,6 @@ static const struct {
     [LANGUAGE_BASH] = {.prepared = "/bin/bash", .probe = {"-c", "echo \"$BASH\""}},
 };
 
-static bool is_program(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
-}
-
 static char *parent_of(const char *path)
 {
     const char *slash = strrchr(path, '/');
@@ -47,12 +41,12 @@ static char *parent_of(const char *path)
 static char *find_program(const char *name)
 {
     if (strchr(name, '/'))
-        return is_program(name) ? span_copy(span_of(name)) : NULL;
+        return path_is_program(name) ? span_copy(span_of(name)) : NULL;
     AUTO(string_drop) char *search = string_format("%s:" SYSTEM_PATH, getenv("PATH") ?: "");
     struct span folders = span_of(search);
     for (struct span folder; span_split(&folders, ':', &folder);) {
         char *path = string_format("%.*s/%s", (int)folder.size, folder.data, name);
-        if (span_starts_with(folder, "/") && is_program(path))
+        if (span_starts_with(folder, "/") && path_is_program(path))
             return path;
         free(path);
     }
@@ -162,8 +156,8 @@ int interpreter_discover(enum language language, const char *chosen, struct inte
     AUTO(string_drop)
     char *path =
         find_program(chosen
-                         ?: is_program(recipes[language].prepared) ? recipes[language].prepared
-                                                                   : program);
+                         ?: path_is_program(recipes[language].prepared) ? recipes[language].prepared
+                                                                        : program);
     if (!path && recipes[language].setting)
         return error_set(
             err, ENOENT,

@@ -104,8 +104,7 @@ struct key *keys_owner_named(struct keys *keys, struct span name);
 /* The same for a record's member `owner`. */
 struct key *keys_owner_of(struct keys *keys, struct span record);
 
-/* For a file's name, which says whose it is: the id, and then ".NAME" unless it is the default's.
- */
+/* A file's name says whose it is: the id, and then ".NAME" unless it is the default's. */
 char *key_file_name(const struct key *key, struct span id);
 /* The owner that follows an id of that size, as keys_owner_named gives it. */
 struct key *keys_owner_of_file(struct keys *keys, struct span name, size_t id_size);

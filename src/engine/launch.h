@@ -7,8 +7,7 @@
 /* Whether an interpreter or a preload reads this NAME=value only as it starts. */
 bool launch_is_start_up_variable(struct span assignment);
 
-/* Whether a fork of a template that has loaded these modules would behave like a fresh interpreter.
- */
+/* Whether a fork of a template with these modules would behave like a fresh interpreter. */
 bool launch_suits_fork(const struct run_request *request, struct span loaded_modules);
 
 void launch_write(struct buffer *out, const struct run_request *request,

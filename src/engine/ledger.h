@@ -31,8 +31,7 @@ void ledger_drop(struct ledger **ledger);
 /* An empty record deletes. What cannot be written is tried again every second. */
 void ledger_put(struct ledger *ledger, enum ledger_table table, const char *id, struct span record);
 
-/* Calls back from the loop once everything put so far is on the disk, or has failed to get there.
- */
+/* Calls back from the loop once everything put so far is on the disk, or has failed. */
 struct ledger_wait *ledger_await(struct ledger *ledger,
                                  void (*stored)(void *context, const struct error *failure),
                                  void *context);

@@ -9,8 +9,7 @@ struct pool;
 
 struct pool_events {
     void (*ready)(void *context);
-    /* out_of_memory: the shape is too small for the interpreter, which is no fault of the host's.
-     */
+    /* out_of_memory: the shape is too small for the interpreter, which is not the host's fault. */
     void (*failed)(void *context, struct pool *pool, const char *why, bool out_of_memory);
     void *context;
 };

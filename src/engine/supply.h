@@ -80,8 +80,7 @@ void supply_release(struct supply **supply);
 /* Stops its templates and pools. Sandboxes that it has handed out go on. */
 void supply_retire(struct supply *supply);
 
-/* The pool that should serve a run, valid until the next call; NULL while its template is starting.
- */
+/* The pool for a run, valid until the next call; NULL while its template is starting. */
 struct pool *supply_pool_for(struct supply *supply, const struct run_request *request,
                              const unsigned scores[CATALOG_SIZE]);
 /* Prepares a sandbox for each unit of the pools' demand, and clears it. */

@@ -14,8 +14,7 @@
 #include "base/error.h"
 #include "guest/protocol.h"
 
-/* The runtimes repeat these. To renew is to stop sharing random state with other restored copies.
- */
+/* The runtimes repeat these. To renew is to stop sharing random state with other copies. */
 #define STANDBY_FD 62
 #define STANDBY_RENEWS '+'
 #define STANDBY_AS_IT_IS '-'

@@ -79,6 +79,8 @@ struct isolation_config {
     struct span mountable; /* the host's folders that sandboxes may mount; see host_mount.h */
     enum cgroup_policy cgroups;
     double cpus; /* the most cores that one sandbox may keep busy */
+    /* For all of a realm's together, with the page tables that their forks are born with. */
+    unsigned template_memory_mb;
     /* No sandbox can ever be made again, though another process of ours could make them. May be
      * NULL. */
     void (*lost)(void *context, const struct error *why);

@@ -28,6 +28,5 @@ void acceptor_finish(struct acceptor **acceptor);
 /* Closes the listener. *acceptor may be NULL. */
 void acceptor_drop(struct acceptor **acceptor);
 
-/* So many connections, unless that is over 1/`part` of the descriptors that the process may have.
- */
+/* So many connections, unless that is over 1/`part` of the process's limit on descriptors. */
 size_t descriptor_share(size_t wanted, unsigned part);

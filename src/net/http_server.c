@@ -95,8 +95,7 @@ static enum MHD_Result count_framing(void *context, UNUSED enum MHD_ValueKind ki
     return MHD_YES;
 }
 
-/* Before 1.0, libmicrohttpd guesses at such requests, and a proxy in front might guess otherwise.
- */
+/* Before 1.0, libmicrohttpd guesses at such requests, and a proxy might guess otherwise. */
 static bool has_clear_framing(const struct http_request *request)
 {
     unsigned count = 0;

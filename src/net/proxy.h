@@ -15,8 +15,7 @@ struct proxy {
 
 /* Reads "off" or [http://][USER:PASSWORD@]HOST[:PORT]. An error never quotes the text. */
 int proxy_parse(struct span url, struct proxy *out, struct error *err);
-/* Whether the destination lies behind it. Entries of no_proxy that make no sense are passed over.
- */
+/* Whether the destination lies behind it. Senseless entries of no_proxy are passed over. */
 bool proxy_serves(const struct proxy *proxy, const char *no_proxy, const struct destination *to);
 
 void proxy_write_request(struct buffer *out, const struct proxy *proxy,

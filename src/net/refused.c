@@ -67,8 +67,8 @@ void refused_host_write(struct buffer *out, const struct refused_host *refused)
 
 void refused_hosts_write(struct buffer *out, const struct refused_hosts *list)
 {
-    if (list->count > 0 && out->size > 0 && out->data[out->size - 1] != '\n')
-        buffer_add_text(out, "\n");
+    if (list->count > 0)
+        buffer_end_line(out);
     for (size_t i = 0; i < list->count; i++) {
         buffer_add_text(out, "hutch: ");
         refused_host_write(out, &list->items[i]);

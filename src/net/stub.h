@@ -1,5 +1,4 @@
-/* A sandbox's name server. Each allowed name gets an address that stands for it; none is resolved.
- */
+/* A sandbox's name server. Each allowed name gets a stand-in address; none is resolved. */
 #pragma once
 
 #include "net/dns.h"

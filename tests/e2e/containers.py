@@ -41,6 +41,7 @@ def run_options(service):
     options += [
         f"--{name.replace('_', '-')}" for name in ("privileged", "read_only") if service[name]
     ]
+    options.append("--read-only-tmpfs=false")  # Docker mounts no /tmp of its own accord
     return options + ([f"--user={service['user']}"] if "user" in service else [])
 
 

@@ -229,6 +229,15 @@ def test_a_sandbox_is_made_on_its_snapshots_node(cluster, client, boxes):
             client.create_sandbox(snapshot=f"of-{name}")
 
 
+def test_a_name_that_two_nodes_have_is_deleted_only_on_a_named_one(cluster):
+    for name in ["n001", "n003"]:
+        with Sandbox(cluster.nodes[name].server) as box:
+            box.snapshot(name="twin")
+    assert refusal(cluster.request("DELETE", "/v1/snapshots/twin")) == (400, "node_required")
+    ok(cluster.request("DELETE", "/nodes/n001/v1/snapshots/twin"))
+    ok(cluster.request("DELETE", "/v1/snapshots/twin"))
+
+
 @pytest.mark.slow
 def test_agent_runs_follow_their_uploads_and_controllers(cluster, client, tmp_path):
     project = make_project(tmp_path / "project")

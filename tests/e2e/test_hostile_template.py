@@ -133,13 +133,14 @@ def test_a_template_cannot_start_processes_without_end(start_server):
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="needs cgroups")
-def test_templates_have_a_memory_limit(server):
+def test_templates_have_a_memory_limit(start_server):
+    server = start_server(template_memory_mb=3072)
     limited = {
         pid
         for home in homes_of(server)
         for name in ("memory.max", "memory.limit_in_bytes")
         for limit in home.glob(f"*/templates/{name}")
-        if limit.read_text() == f"{4 << 30}\n"
+        if limit.read_text() == f"{3 << 30}\n"
         for pid in limit.with_name("cgroup.procs").read_text().split()
     }
     held = [each for each in Process(server.pid).descendants() if "--template" in each.command]

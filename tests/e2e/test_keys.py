@@ -473,6 +473,19 @@ def test_e2bs_own_client(admin, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_deleted_keys_sandboxes_do_not_come_back_with_a_crash(start_server):
+    first = start_server(warm=False, pool_size=1)
+    caller = new_key(first)
+    Sandbox(caller).snapshot()
+    ok(first.post(f"{caller.path}/revoke", {}))
+    ok(first.request("DELETE", caller.path))
+    first.kill()
+    # What had come back would hold the name.
+    namesake = start_server(warm=False, pool_size=1).with_new_key(caller.name)
+    for name in ("sandboxes", "snapshots"):
+        assert ok(namesake.get(f"/v1/{name}"))[name] == []
+
+
 def test_keys_and_owners_outlast_a_crash(account, start_server):
     generated = dict(
         line.split(": ") for line in account.hutch("key", "generate").stdout.splitlines()

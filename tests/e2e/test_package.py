@@ -123,11 +123,13 @@ def test_upgrading_and_purging_the_deb_keep_what_is_the_users(machine):
         test ! -e /etc/apparmor.d/hutch
         mkdir -p /etc/apparmor.d/abi && touch /etc/apparmor.d/abi/4.0 /var/lib/hutch/work
         echo 'cpus: 1' >>/etc/hutch/hutch.yaml
+        echo HUTCH_MODEL_KEY=canary >/etc/hutch/environment
         rm /etc/systemd/system/multi-user.target.wants/hutch.service
 
         dpkg --install /root/hutch.deb
         grep 'profile hutch "/usr/bin/hutch"' /etc/apparmor.d/hutch
         grep 'cpus: 1' /etc/hutch/hutch.yaml
+        grep canary /etc/hutch/environment
         test ! -L /etc/systemd/system/multi-user.target.wants/hutch.service
 
         dpkg --purge hutch

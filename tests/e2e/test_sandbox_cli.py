@@ -297,3 +297,13 @@ def test_create_asks_for_the_isolation_that_it_is_given(hutch):
 def test_a_setting_that_only_a_server_reads_is_not_taken_in_silence(hutch):
     done = hutch("list", "--cgroups", "require")
     assert done.returncode == 0 and "--cgroups has no effect here" in done.stderr
+
+
+@pytest.mark.parametrize("words", [("exec", "", "true"), ("show", ""), ("delete", "x", "")])
+def test_an_id_from_an_unset_variable_is_refused_before_any_call(hutch, words):
+    done = hutch(*words)
+    assert done.returncode == 2 and "an argument is empty" in done.stderr
+
+
+def test_a_programs_own_arguments_may_be_empty(hutch, sandbox):
+    assert succeeds(hutch("exec", sandbox.id, "printf", "[%s]", "", stdin=b"")) == b"[]"

@@ -137,8 +137,7 @@ static void on_ready(UNUSED void *context, const struct error *failure)
     PROVE(!failure);
 }
 
-/* A wasm guest's questions. The one name that it may ask for leads to an address that is refused.
- */
+/* A wasm guest's questions. The one name that it may ask for leads to a refused address. */
 static bool fuzz_line(struct span input)
 {
     static struct event_base *loop;

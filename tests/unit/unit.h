@@ -34,8 +34,7 @@ static inline uint32_t draw(uint64_t *seed, size_t below)
     return (uint32_t)((*seed >> 33) % below);
 }
 
-/* A few random edits of text, in memory of exactly its size so that a sanitizer sees any overrun.
- */
+/* A few random edits of text, in memory of exactly its size so that a sanitizer sees overruns. */
 static inline struct span mutate(uint64_t *seed, const char *text)
 {
     static const char likely[] = "{}[]\",:\\ \n0123456789.-+eEutrfn\xC3\xA9\xED\xF4\x80";

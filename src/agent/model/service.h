@@ -66,8 +66,7 @@ struct model_end {
     int exit_code;
 };
 
-/* The agent is over: calls under way are cut off and recorded, and controllers get the end event.
- */
+/* The agent is over: open calls are cut off and recorded, and controllers get the end event. */
 void model_service_end(struct model_service *service, struct model_end end);
 /* Does that once the process exits, in place of any earlier one. Fails as process_start does. */
 int model_service_watch(struct model_service *service, int pid, struct error *err);

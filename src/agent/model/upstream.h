@@ -81,10 +81,8 @@ struct span upstream_call_header(const struct upstream_call *call, const char *n
 /* Only after `streaming`. */
 void upstream_call_hold(struct upstream_call *call, bool held);
 
-/* Records a failure, or a status other than 2xx with the server's own words. Zero if it is neither.
- */
+/* Records a failure, or a status other than 2xx with the server's own words. Zero for neither. */
 int upstream_reply_check(const struct upstream_reply *reply, struct error *err);
 
-/* The pause that Retry-After's value asks for, at that time since 1970. Negative if it is no such.
- */
+/* The pause that Retry-After's value asks for, at that time since 1970. Negative if invalid. */
 double retry_after_seconds(struct span value, double now_s);

@@ -279,8 +279,7 @@ bool sandbox_interrupt(struct runner *runner);
 
 int transfer_unpack(struct runner *runner, const char *part, const char *folder, struct error *err);
 int transfer_write(struct runner *runner, const char *path, struct span bytes, struct error *err);
-/* A file of the sandbox becomes FETCHED_PART. One over the limit only sets transfer.size above it.
- */
+/* A sandbox's file becomes FETCHED_PART. One over the limit only sets transfer.size above it. */
 int transfer_fetch(struct runner *runner, struct span path, uint64_t limit, struct error *err);
 int transfer_keep(struct runner *runner, const char *part, struct error *err);
 void transfer_drop(struct runner *runner);

@@ -32,8 +32,7 @@ struct e2b_service {
 /* Nothing is replied unless it does so or fails. */
 typedef int e2b_method(void *call, struct fields *message, struct error *err);
 
-/* Enters the sandbox, and calls the method with the request's message: {} while the body is unread.
- */
+/* Enters the sandbox, and calls the method with the message: {} while the body is unread. */
 void e2b_serve(struct api *api, struct http_request *request, const struct e2b_service *service,
                enum e2b_protocol protocol, e2b_method *method);
 /* The same for a route's open_body. */

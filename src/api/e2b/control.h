@@ -1,5 +1,4 @@
-/* The control plane's requests and documents. What E2B knows beyond the engine is kept in labels.
- */
+/* The control plane's requests and documents. What only E2B knows is kept in labels. */
 #pragma once
 
 #include "api/e2b/common.h"

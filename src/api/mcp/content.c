@@ -12,17 +12,11 @@ void content_drop(struct content *content)
     buffer_drop(&content->images);
 }
 
-static void begin_line(struct buffer *text)
-{
-    if (text->size > 0 && text->data[text->size - 1] != '\n')
-        buffer_add_text(text, "\n");
-}
-
 void content_add(struct content *content, const char *title, struct span text, size_t max_size)
 {
     if (text.size == 0)
         return;
-    begin_line(&content->text);
+    buffer_end_line(&content->text);
     if (title)
         buffer_printf(&content->text, "[%s]\n", title);
     utf8_add_abridged(&content->text, text, max_size);
@@ -35,7 +29,7 @@ void content_note(struct content *content, const char *format, ...)
     va_start(arguments, format);
     (void)vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
-    begin_line(&content->text);
+    buffer_end_line(&content->text);
     buffer_printf(&content->text, "[%s]", note);
 }
 

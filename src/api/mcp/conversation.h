@@ -8,8 +8,7 @@
 #include "engine/box.h"
 #include "engine/context.h"
 
-/* Beyond it, the key that has most forgets the one that has been idle longest, if not its sandbox.
- */
+/* Beyond it, the key that has most forgets the one idle longest, if not its sandbox. */
 #define MAX_CONVERSATIONS 4096
 #define MAX_CONVERSATION_NAME 64
 #define MAX_WAITING_CALLS 64

@@ -77,8 +77,7 @@ static void add_display_text(struct buffer *out, struct span bundle)
         struct span text = json_get(bundle, types[i]);
         if (json_type_of(text) != JSON_IS_STRING)
             continue;
-        if (out->size > 0 && out->data[out->size - 1] != '\n')
-            buffer_add_text(out, "\n");
+        buffer_end_line(out);
         (void)json_read_string(text, out);
         buffer_add_text(out, "\n");
         return;

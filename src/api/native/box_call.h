@@ -31,8 +31,7 @@ struct box_call {
 void *box_call_open(struct api *api, struct http_request *request, size_t record_size,
                     void (*release)(struct box_call *call));
 
-/* The same for a dialect, which finds the sandbox and words the refusal. Fails as box_enter does.
- */
+/* The same for a dialect, which finds the sandbox and words the refusal. Fails as box_enter. */
 void *box_call_enter(struct api *api, struct http_request *request, struct box *box,
                      size_t record_size, void (*release)(struct box_call *call), struct error *err);
 

@@ -1,6 +1,7 @@
 /* Commands and sessions as the native API spells them. */
 #pragma once
 
+#include "api/native/box_call.h"
 #include "engine/box.h"
 
 /* Each has its own fields. */
@@ -42,6 +43,9 @@ struct command_fields {
 int command_fields_read(struct span body, enum command_form form,
                         const struct engine_config *config, struct command_fields *out,
                         struct error *err);
+/* The same from a call's body. For a context, no body is an empty object. */
+int box_call_read_fields(const struct box_call *call, enum command_form form,
+                         struct command_fields *out, struct error *err);
 void command_fields_drop(struct command_fields *fields);
 /* Borrows from the fields. */
 struct process_spec command_fields_spec(const struct command_fields *fields);

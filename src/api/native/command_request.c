@@ -11,17 +11,9 @@
 #define MAX_ENV_COUNT 4096
 #define MAX_TERMINAL_SIDE 10000
 
-static int expect(struct span value, enum json_type type, const char *what, struct error *err)
-{
-    if (json_type_of(value) != type)
-        return error_set(err, EINVAL, "must be %s, not %s", what,
-                         json_type_name(json_type_of(value)));
-    return 0;
-}
-
 static int read_text(struct span value, void *out, struct error *err)
 {
-    if (expect(value, JSON_IS_STRING, "a string", err) < 0)
+    if (json_expect(value, JSON_IS_STRING, "a string", err) < 0)
         return error_result(err);
     (void)buffer_reserve(out, 0);
     if (!json_read_string(value, out))
@@ -70,7 +62,7 @@ static int read_arguments(struct span value, void *out, struct error *err)
 
 static int read_variables(struct span value, void *out, struct error *err)
 {
-    if (expect(value, JSON_IS_OBJECT, "an object of names and strings", err) < 0)
+    if (json_expect(value, JSON_IS_OBJECT, "an object of names and strings", err) < 0)
         return error_result(err);
     AUTO(run_request_drop) struct run_request checked = {0};
     size_t count = 0;
@@ -91,7 +83,7 @@ static int read_variables(struct span value, void *out, struct error *err)
 static int read_flag(struct span value, void *out, struct error *err)
 {
     *(bool *)out = span_is(value, "true");
-    return expect(value, JSON_IS_BOOLEAN, "true or false", err);
+    return json_expect(value, JSON_IS_BOOLEAN, "true or false", err);
 }
 
 static int read_whole(struct span value, int most, int *out, struct error *err)
@@ -119,7 +111,7 @@ static int read_side(struct span value, void *out, struct error *err)
 static int read_terminal(struct span value, void *out, struct error *err)
 {
     struct terminal_size *size = out;
-    if (expect(value, JSON_IS_OBJECT, "an object with columns and rows", err) < 0)
+    if (json_expect(value, JSON_IS_OBJECT, "an object with columns and rows", err) < 0)
         return error_result(err);
     if (read_side(json_get(value, "columns"), &size->columns, err) < 0)
         return error_context(err, "columns");
@@ -248,7 +240,7 @@ int command_fields_read(struct span body, enum command_form form,
     if (!json_check(span_without_bom(body), &object, &fault))
         return error_set(err, EBADMSG, "the body is not valid JSON at byte %zu: %s", fault.offset,
                          fault.reason);
-    if (expect(object, JSON_IS_OBJECT, "an object", err) < 0)
+    if (json_expect(object, JSON_IS_OBJECT, "an object", err) < 0)
         return error_context(err, "the body");
     if (read_members(object, form, out, err) < 0)
         return error_result(err);
@@ -265,6 +257,15 @@ int command_fields_read(struct span body, enum command_form form,
                          "raise the setting max_limits.output_kb",
                          out->output_kb, ceiling);
     return 0;
+}
+
+int box_call_read_fields(const struct box_call *call, enum command_form form,
+                         struct command_fields *out, struct error *err)
+{
+    struct span body = http_body(call->request);
+    bool may_be_empty = form & (FORM_CONTEXT | FORM_CELL | FORM_BRANCH);
+    return command_fields_read(body.size == 0 && may_be_empty ? span_of("{}") : body, form,
+                               engine_status_of(call->api->engine).config, out, err);
 }
 
 void command_fields_drop(struct command_fields *given)

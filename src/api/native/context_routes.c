@@ -32,14 +32,6 @@ static void serve(struct api *api, struct http_request *request,
         box_call_refuse(&self->call, box_refusal(&err));
 }
 
-static int read_fields(const struct box_call *call, enum command_form form,
-                       struct command_fields *out, struct error *err)
-{
-    struct span body = http_body(call->request);
-    return command_fields_read(body.size > 0 ? body : span_of("{}"), form,
-                               engine_status_of(call->api->engine).config, out, err);
-}
-
 static int find(const struct context_call *self, struct context **out, struct error *err)
 {
     struct span name = api_path_value(self->call.request, "name");
@@ -104,7 +96,7 @@ static int run(struct context_call *self, struct error *err)
 {
     const struct limits *limits = box_limits(self->call.visit.box);
     AUTO(command_fields_drop) struct command_fields fields;
-    if (read_fields(&self->call, FORM_CELL, &fields, err) < 0)
+    if (box_call_read_fields(&self->call, FORM_CELL, &fields, err) < 0)
         return error_result(err);
     struct context_spec spec = {.name = api_path_value(self->call.request, "name"),
                                 .language = language_of(&fields, LANGUAGE_PYTHON)};
@@ -162,7 +154,7 @@ static void on_made(void *owner)
 static int create(struct context_call *self, struct error *err)
 {
     AUTO(command_fields_drop) struct command_fields fields;
-    if (read_fields(&self->call, FORM_CONTEXT, &fields, err) < 0)
+    if (box_call_read_fields(&self->call, FORM_CONTEXT, &fields, err) < 0)
         return error_result(err);
     struct context_spec spec = {.name = buffer_span(&fields.name),
                                 .language = language_of(&fields, LANGUAGE_PYTHON),
@@ -179,7 +171,8 @@ static int branch(struct context_call *self, struct error *err)
 {
     AUTO(command_fields_drop) struct command_fields fields;
     struct context *context = NULL;
-    if (read_fields(&self->call, FORM_BRANCH, &fields, err) < 0 || find(self, &context, err) < 0)
+    if (box_call_read_fields(&self->call, FORM_BRANCH, &fields, err) < 0 ||
+        find(self, &context, err) < 0)
         return error_result(err);
     struct cell_request request = {.kind = CELL_BRANCH, .twin = buffer_span(&fields.name)};
     return context_submit(context, &request, (struct cell_events){.done = on_made, .context = self},

@@ -13,6 +13,7 @@
 struct exchange {
     struct api *api;
     struct http_request *request;
+    struct box_task *erasing;
     struct key_write *write;
     struct key *created; /* to take back, unless its secret is handed over */
     unsigned status;
@@ -58,23 +59,27 @@ static void on_stored(void *context, const struct error *failure)
 static void on_finished(void *context)
 {
     struct exchange *exchange = context;
+    box_task_drop(&exchange->erasing);
     key_write_drop(&exchange->write);
     buffer_drop(&exchange->reply);
     free(exchange);
 }
 
-/* The secret may be NULL. */
-static struct exchange *store(struct api *api, struct http_request *request, struct key *key,
-                              const char *deed, const char *secret)
+static struct exchange *hold(struct api *api, struct http_request *request)
 {
-    log_info("the key %s has %s the key %s", api_key_of(request)->name, deed, key->name);
     struct exchange *exchange = NEW(struct exchange);
     *exchange = (struct exchange){.api = api, .request = request, .status = 200};
-    write_key(&exchange->reply, key, secret);
     http_add_header(request, "Cache-Control", "no-store");
     http_hold(request, on_finished, exchange);
-    exchange->write = keys_store(engine_keys(api->engine), key, on_stored, exchange);
     return exchange;
+}
+
+/* The secret may be NULL. */
+static void store(struct exchange *exchange, struct key *key, const char *deed, const char *secret)
+{
+    log_info("the key %s has %s the key %s", api_key_of(exchange->request)->name, deed, key->name);
+    write_key(&exchange->reply, key, secret);
+    exchange->write = keys_store(engine_keys(exchange->api->engine), key, on_stored, exchange);
 }
 
 static int add_key(struct api *api, struct span body, struct key **out, struct error *err)
@@ -96,9 +101,10 @@ static void create(struct api *api, struct http_request *request)
         return;
     }
     key_issue_secret(key, &secret);
-    struct exchange *exchange = store(api, request, key, "made", secret.data);
+    struct exchange *exchange = hold(api, request);
     exchange->created = key;
     exchange->status = 201;
+    store(exchange, key, "made", secret.data);
 }
 
 static void list(struct api *api, struct http_request *request)
@@ -166,7 +172,7 @@ static void update(struct api *api, struct http_request *request)
         api_hang_up_on(api, key, false, request);
     engine_review_queue(api->engine);
     agents_start_queued(api->agents);
-    (void)store(api, request, key, "changed", NULL);
+    store(hold(api, request), key, "changed", NULL);
 }
 
 static void rotate(struct api *api, struct http_request *request)
@@ -177,7 +183,7 @@ static void rotate(struct api *api, struct http_request *request)
         return;
     key_issue_secret(key, &secret);
     api_hang_up_on(api, key, false, request);
-    (void)store(api, request, key, "rotated", secret.data);
+    store(hold(api, request), key, "rotated", secret.data);
 }
 
 static void shut_out(struct api *api, const struct http_request *request, struct key *key)
@@ -194,30 +200,56 @@ static void revoke_key(struct api *api, struct http_request *request)
     if (!key)
         return;
     shut_out(api, request, key);
-    (void)store(api, request, key, "revoked", NULL);
+    store(hold(api, request), key, "revoked", NULL);
 }
 
-static void delete_key(struct api *api, struct http_request *request)
+static void on_erased(void *context, const struct error *failure, struct span json);
+
+/*
+ * The name is freed only once the records that hold it are off the disk, or a crash would leave
+ * them to a namesake. An admin may rotate the key or act as it meanwhile, so all is checked again.
+ */
+static void try_deleting(struct exchange *exchange, bool has_waited)
 {
-    struct key *key = find(api, request, true);
+    struct api *api = exchange->api;
+    struct key *key = find(api, exchange->request, true);
     struct error err;
     if (!key)
         return;
     if (!key_is_revoked(key)) {
         (void)error_set(&err, ETXTBSY, "deleting a key deletes all that it owns; revoke it first");
-        refuse(request, &err);
+        refuse(exchange->request, &err);
         return;
     }
-    shut_out(api, request, key);
-    if (agents_delete_all(api->agents, key, &err) < 0 ||
-        boxes_delete_all(engine_boxes(api->engine), key, &err) < 0) {
-        refuse(request, &err);
-        return;
+    shut_out(api, exchange->request, key);
+    if (agents_delete_all(api->agents, key, &err) < 0) {
+        refuse(exchange->request, &err);
+    } else if (!has_waited || key->used[TALLY_SANDBOXES] + key->used[TALLY_SNAPSHOTS] > 0) {
+        struct box_task_events events = {.done = on_erased, .context = exchange};
+        exchange->erasing = boxes_delete_all(engine_boxes(api->engine), key, events, &err);
+        if (!exchange->erasing)
+            refuse(exchange->request, &err);
+    } else {
+        models_delete_recordings(api->models, key);
+        upload_delete_all_of(engine_store(api->engine), key);
+        keys_remove(engine_keys(api->engine), key);
+        store(exchange, key, "deleted", NULL);
     }
-    models_delete_recordings(api->models, key);
-    upload_delete_all_of(engine_store(api->engine), key);
-    keys_remove(engine_keys(api->engine), key);
-    (void)store(api, request, key, "deleted", NULL);
+}
+
+static void on_erased(void *context, const struct error *failure, UNUSED struct span json)
+{
+    struct exchange *exchange = context;
+    exchange->erasing = NULL;
+    if (failure)
+        refuse(exchange->request, failure);
+    else
+        try_deleting(exchange, true);
+}
+
+static void delete_key(struct api *api, struct http_request *request)
+{
+    try_deleting(hold(api, request), false);
 }
 
 #define ROUTE(verb, where, ...)                                                                    \

@@ -51,7 +51,6 @@ struct plan_reader {
 
 /* The caller has set the last three fields. */
 void plan_reader_open(struct plan_reader *reader, struct plan_record *record);
-/* The next event, from the first, but for the final `result`. It lasts for this turn of the loop.
- */
+/* The next event, from the first, but for the final `result`. It lasts this turn of the loop. */
 bool plan_reader_next(struct plan_reader *reader, const char **name, struct span *data);
 void plan_reader_close(struct plan_reader *reader);

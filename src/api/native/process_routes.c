@@ -100,18 +100,11 @@ static struct command_events events_for(struct process_call *self)
         .started = on_started, .output = on_output, .ended = on_ended, .context = self};
 }
 
-static int read_fields(const struct box_call *call, enum command_form form,
-                       struct command_fields *out, struct error *err)
-{
-    return command_fields_read(http_body(call->request), form,
-                               engine_status_of(call->api->engine).config, out, err);
-}
-
 static int start(struct process_call *self, struct error *err)
 {
     struct box *box = self->call.visit.box;
     AUTO(command_fields_drop) struct command_fields fields;
-    if (read_fields(&self->call, FORM_EXEC, &fields, err) < 0)
+    if (box_call_read_fields(&self->call, FORM_EXEC, &fields, err) < 0)
         return error_result(err);
     bool streams = box_call_offer_events(&self->call);
     self->detaches = fields.background && !streams;
@@ -189,7 +182,7 @@ static int attach(struct process_call *self, struct command *command, struct err
 static int send_signal(struct process_call *self, struct command *command, struct error *err)
 {
     AUTO(command_fields_drop) struct command_fields fields;
-    if (read_fields(&self->call, FORM_SIGNAL, &fields, err) < 0)
+    if (box_call_read_fields(&self->call, FORM_SIGNAL, &fields, err) < 0)
         return error_result(err);
     command_signal(command, fields.signal, fields.reach);
     box_reply_empty(self->call.request);
@@ -199,7 +192,7 @@ static int send_signal(struct process_call *self, struct command *command, struc
 static int resize(struct process_call *self, struct command *command, struct error *err)
 {
     AUTO(command_fields_drop) struct command_fields fields;
-    if (read_fields(&self->call, FORM_RESIZE, &fields, err) < 0 ||
+    if (box_call_read_fields(&self->call, FORM_RESIZE, &fields, err) < 0 ||
         command_resize(command, fields.terminal, err) < 0)
         return error_result(err);
     box_reply_empty(self->call.request);

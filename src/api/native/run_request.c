@@ -12,17 +12,9 @@ struct reader {
     struct error *err;
 };
 
-static int expect(struct span value, enum json_type type, const char *what, struct error *err)
-{
-    if (json_type_of(value) != type)
-        return error_set(err, EINVAL, "must be %s, not %s", what,
-                         json_type_name(json_type_of(value)));
-    return 0;
-}
-
 static int read_text(struct span value, struct buffer *out, struct error *err)
 {
-    if (expect(value, JSON_IS_STRING, "a string", err) < 0)
+    if (json_expect(value, JSON_IS_STRING, "a string", err) < 0)
         return error_result(err);
     if (!json_read_string(value, out))
         return error_set(err, EINVAL,
@@ -73,12 +65,12 @@ static int read_stdin_base64(struct reader *reader, struct span value)
 static int read_arguments(struct reader *reader, struct span value)
 {
     buffer_add_span(&reader->request->arguments, value);
-    return expect(value, JSON_IS_OBJECT, "an object of names and values", reader->err);
+    return json_expect(value, JSON_IS_OBJECT, "an object of names and values", reader->err);
 }
 
 static int read_outputs(struct reader *reader, struct span value)
 {
-    if (expect(value, JSON_IS_OBJECT, "an object of names and types", reader->err) < 0)
+    if (json_expect(value, JSON_IS_OBJECT, "an object of names and types", reader->err) < 0)
         return error_result(reader->err);
     struct span rest = value;
     if (json_next_element(&rest, &(struct span){0}))
@@ -91,7 +83,7 @@ static int read_file(struct reader *reader, struct span file)
     AUTO(buffer_drop) struct buffer path = {0};
     AUTO(buffer_drop) struct buffer content = {0};
     struct error *err = reader->err;
-    if (expect(file, JSON_IS_OBJECT, "an object with path and content_base64", err) < 0)
+    if (json_expect(file, JSON_IS_OBJECT, "an object with path and content_base64", err) < 0)
         return error_result(err);
     /* mime_type is let through, so that one run's artifacts can be the next one's files. */
     for (struct span rest = file, key, value; json_next_member(&rest, &key, &value);)
@@ -111,7 +103,7 @@ static int read_file(struct reader *reader, struct span file)
 
 static int read_files(struct reader *reader, struct span value)
 {
-    if (expect(value, JSON_IS_ARRAY, "an array", reader->err) < 0)
+    if (json_expect(value, JSON_IS_ARRAY, "an array", reader->err) < 0)
         return error_result(reader->err);
     for (struct span file; json_next_element(&value, &file);)
         if (read_file(reader, file) < 0)
@@ -122,7 +114,7 @@ static int read_files(struct reader *reader, struct span value)
 static int read_variables(struct reader *reader, struct span value)
 {
     struct error *err = reader->err;
-    if (expect(value, JSON_IS_OBJECT, "an object of names and strings", err) < 0)
+    if (json_expect(value, JSON_IS_OBJECT, "an object of names and strings", err) < 0)
         return error_result(err);
     for (struct span key, item; json_next_member(&value, &key, &item);) {
         AUTO(buffer_drop) struct buffer name = {0};
@@ -147,7 +139,7 @@ static int refuse_unknown_limit(struct span key, struct error *err)
 static int read_limits(struct reader *reader, struct span value)
 {
     struct error *err = reader->err;
-    if (expect(value, JSON_IS_OBJECT, "an object", err) < 0)
+    if (json_expect(value, JSON_IS_OBJECT, "an object", err) < 0)
         return error_result(err);
     for (struct span key, number; json_next_member(&value, &key, &number);) {
         AUTO(buffer_drop) struct buffer name = {0};
@@ -231,7 +223,7 @@ static int read_network_entries(struct span value, struct network_policy *out, s
         return 0;
     if (json_string_is(value, "public"))
         return policy_add(out, span_of("public"), err);
-    if (expect(value, JSON_IS_ARRAY, "\"off\", \"public\" or an array of hosts", err) < 0)
+    if (json_expect(value, JSON_IS_ARRAY, "\"off\", \"public\" or an array of hosts", err) < 0)
         return error_result(err);
     for (struct span item; json_next_element(&value, &item);) {
         AUTO(buffer_drop) struct buffer entry = {0};
@@ -343,7 +335,7 @@ int run_request_from_json(struct span body, const struct engine_config *config,
     if (!json_check(span_without_bom(body), &object, &fault))
         return error_set(err, EBADMSG, "the body is not valid JSON at byte %zu: %s", fault.offset,
                          fault.reason);
-    if (expect(object, JSON_IS_OBJECT, "an object with language and code", err) < 0)
+    if (json_expect(object, JSON_IS_OBJECT, "an object with language and code", err) < 0)
         return error_context(err, "the body");
 
     struct reader reader = {.ceilings = &config->ceilings,

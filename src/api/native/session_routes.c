@@ -41,13 +41,6 @@ static void serve(struct api *api, struct http_request *request,
         box_call_refuse(&self->call, box_refusal(&err));
 }
 
-static int read_fields(const struct box_call *call, enum command_form form,
-                       struct command_fields *out, struct error *err)
-{
-    return command_fields_read(http_body(call->request), form,
-                               engine_status_of(call->api->engine).config, out, err);
-}
-
 static void on_output(void *context, struct span bytes)
 {
     struct session_request *self = context;
@@ -76,7 +69,7 @@ static int run(struct session_request *self, struct sessions *sessions, struct e
     AUTO(command_fields_drop) struct command_fields fields;
     struct session *session = sessions_find(sessions, self->name);
     bool is_new = !session;
-    if (read_fields(&self->call, FORM_SESSION_RUN, &fields, err) < 0 ||
+    if (box_call_read_fields(&self->call, FORM_SESSION_RUN, &fields, err) < 0 ||
         (is_new &&
          session_create(sessions, self->name, &(struct process_spec){0}, &session, err) < 0))
         return error_result(err);
@@ -119,7 +112,7 @@ static void on_created(void *context, const struct command_result *result)
 static int create(struct session_request *self, struct sessions *sessions, struct error *err)
 {
     AUTO(command_fields_drop) struct command_fields fields;
-    if (read_fields(&self->call, FORM_SESSION, &fields, err) < 0)
+    if (box_call_read_fields(&self->call, FORM_SESSION, &fields, err) < 0)
         return error_result(err);
     struct process_spec spec = command_fields_spec(&fields);
     struct session *session = NULL;

@@ -126,8 +126,7 @@ static void note_skipped(struct buffer *list, struct buffer *notes, const char *
     json_write_text_member(list, "path", path);
     json_write_text_member(list, "reason", reason);
     buffer_add_text(list, "}");
-    if (notes->size > 0 && notes->data[notes->size - 1] != '\n')
-        buffer_add_text(notes, "\n");
+    buffer_end_line(notes);
     buffer_printf(notes, "Skipped artifact %s: %s\n", path, reason);
 }
 

@@ -52,7 +52,8 @@ void boxes_shut_out(struct boxes *boxes, const struct key *key)
     }
 }
 
-int boxes_delete_all(struct boxes *boxes, const struct key *key, struct error *err)
+struct box_task *boxes_delete_all(struct boxes *boxes, const struct key *key,
+                                  struct box_task_events events, struct error *err)
 {
     for (struct box *box; (box = boxes_next(boxes, key, NULL));)
         box_delete(box, "its key was deleted");
@@ -65,7 +66,11 @@ int boxes_delete_all(struct boxes *boxes, const struct key *key, struct error *e
                                                 (struct box_task_events){0}, err);
         box_task_drop(&task);
     }
-    return key->used[TALLY_SNAPSHOTS] == 0
-               ? 0
-               : error_set(err, ETXTBSY, "a snapshot of its is being taken; try again shortly");
+    if (key->used[TALLY_SNAPSHOTS] > 0) {
+        (void)error_set(err, ETXTBSY, "a snapshot of its is being taken; try again shortly");
+        return NULL;
+    }
+    struct box_task *task = task_new(boxes, NULL, BOX_STATE_COUNT, events);
+    task_finish(task);
+    return task;
 }

@@ -1,5 +1,4 @@
-/* Walks and makes folders by descriptor. This folder's code serves the sandbox and the CLI alike.
- */
+/* Walks and makes folders by descriptor. This folder serves the sandbox and the CLI alike. */
 #pragma once
 
 #include <sys/stat.h>

@@ -64,7 +64,7 @@ static char *find_target(struct archive_entry *entry, struct span path)
     const char *symbolic = archive_entry_symlink(entry);
     const char *text = symbolic ?: archive_entry_hardlink(entry);
     if (symbolic && symbolic[0] != '/')
-        buffer_add_span(&target, path_parent(path));
+        buffer_add_span(&target, path_folder(path));
     if (!text || path_append(&target, span_of(text), &ignored) < 0 || target.size > MAX_MEMBER_PATH)
         return NULL;
     return span_copy(buffer_span(&target));

@@ -101,7 +101,7 @@ static int make_hard_link(struct entry_writer *writer, const char *name, const c
     AUTO(buffer_drop) struct buffer path = {0};
     if (path_append(&path, span_of(target), err) < 0)
         return error_context(err, "a hard link to %.120s", target);
-    AUTO(fd_drop) int folder = tree_find_folder(writer->root, path_parent(buffer_span(&path)), err);
+    AUTO(fd_drop) int folder = tree_find_folder(writer->root, path_folder(buffer_span(&path)), err);
     struct stat wanted;
     struct stat present;
     if (folder < 0 || fstatat(folder, last_part(&path), &wanted, AT_SYMLINK_NOFOLLOW) < 0 ||
@@ -170,7 +170,7 @@ int entry_write(struct entry_writer *writer, struct archive *tar, struct archive
     if (is_left_out(&path, entry))
         return 0;
     if (budget_spend_disk(writer->budget, (uint64_t)archive_entry_size(entry), err) < 0 ||
-        enter_folder(writer, path_parent(buffer_span(&path)), err) < 0)
+        enter_folder(writer, path_folder(buffer_span(&path)), err) < 0)
         return error_result(err);
 
     const char *name = last_part(&path);

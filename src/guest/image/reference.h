@@ -1,5 +1,4 @@
-/* Image references, by Docker's rules. The server and hutch-image read them with this one parser.
- */
+/* Image references, by Docker's rules. The server and hutch-image share this parser. */
 #pragma once
 
 #include "base/error.h"

@@ -48,7 +48,7 @@ size_t path_depth(struct span path)
     return depth;
 }
 
-struct span path_parent(struct span path)
+struct span path_folder(struct span path)
 {
     const char *slash = path.size > 0 ? memrchr(path.data, '/', path.size) : NULL;
     return (struct span){path.data, slash ? (size_t)(slash - path.data) : 0};
@@ -60,7 +60,7 @@ int path_append(struct buffer *folder, struct span path, struct error *err)
         if (span_is(part, "..")) {
             if (folder->size == 0)
                 return error_set(err, EINVAL, "it climbs out of the image's root");
-            buffer_truncate(folder, path_parent(buffer_span(folder)).size);
+            buffer_truncate(folder, path_folder(buffer_span(folder)).size);
         } else if (part.size > 0 && !span_is(part, ".")) {
             buffer_add_text(folder, folder->size > 0 ? "/" : "");
             buffer_add_span(folder, part);

@@ -26,4 +26,4 @@ int tar_damaged(struct archive *tar, struct error *err);
 int path_append(struct buffer *folder, struct span path, struct error *err);
 size_t path_depth(struct span path);
 /* All but the last part. */
-struct span path_parent(struct span path);
+struct span path_folder(struct span path);

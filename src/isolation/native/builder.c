@@ -425,7 +425,8 @@ static int settle_in(struct builder *builder, struct error *err)
     builder->brief.traits.landlock_abi = lockdown_landlock_abi();
     if (builder->brief.traits.landlock_abi < 0)
         return error_errno(err, "ask for Landlock's version");
-    if (cgroup_create_for_templates(&builder->brief.cgroups, err) < 0)
+    if (cgroup_create_for_templates(&builder->brief.cgroups, builder->options->template_memory_mb,
+                                    err) < 0)
         return error_result(err);
     for (size_t i = 0; i < MAX_TEMPLATES; i++)
         builder->templates[i] = -1;

@@ -1,5 +1,4 @@
-/* What is done to a sandbox by walking its own /proc: measuring it without cgroups, and pausing it.
- */
+/* Walks a sandbox's own /proc, to measure it without cgroups and to pause it. */
 #pragma once
 
 #include <sys/types.h>

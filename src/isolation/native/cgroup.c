@@ -9,8 +9,6 @@
 
 #define CPU_PERIOD_US 100000
 #define TEMPLATES_LEAF "templates"
-/* For all of a realm's together. The page tables that their forks are born with count too. */
-#define TEMPLATES_MEMORY_MB 4096
 #define TEMPLATES_PROCESSES 1024
 
 struct cgroup_path {
@@ -87,10 +85,10 @@ int cgroup_open_entrances(const struct cgroup_tree *tree, const char *name, stru
     return 0;
 }
 
-int cgroup_create_for_templates(const struct cgroup_tree *tree, struct error *err)
+int cgroup_create_for_templates(const struct cgroup_tree *tree, unsigned memory_mb,
+                                struct error *err)
 {
-    struct sandbox_shape shape = {.memory_mb = TEMPLATES_MEMORY_MB,
-                                  .processes = TEMPLATES_PROCESSES};
+    struct sandbox_shape shape = {.memory_mb = memory_mb, .processes = TEMPLATES_PROCESSES};
     return cgroup_create(tree, TEMPLATES_LEAF, &shape, 0, err);
 }
 

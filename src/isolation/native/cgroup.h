@@ -30,7 +30,8 @@ int cgroup_create(const struct cgroup_tree *tree, const char *name,
 int cgroup_open_entrances(const struct cgroup_tree *tree, const char *name, struct packet_fds *fds,
                           struct error *err);
 /* Templates run packages' code. On v2 they would also keep the server's weight without a leaf. */
-int cgroup_create_for_templates(const struct cgroup_tree *tree, struct error *err);
+int cgroup_create_for_templates(const struct cgroup_tree *tree, unsigned memory_mb,
+                                struct error *err);
 int cgroup_enter_templates(const struct cgroup_tree *tree, struct error *err);
 void cgroup_measure(const struct cgroup_tree *tree, const char *name, struct sandbox_usage *usage);
 /* False while the kernel still counts a dying process. */

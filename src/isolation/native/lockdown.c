@@ -73,8 +73,7 @@ static int apply_landlock(const struct confinement *confinement, struct error *e
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset < 0)
         return error_errno(err, "create a Landlock ruleset");
-    /* The first rule is all that a writable root needs, and the other paths are then the guest's.
-     */
+    /* A writable root needs only the first rule: the other paths are then the guest's. */
     for (size_t i = 0; i < (confinement->as_root ? 1 : COUNT(rules)); i++) {
         AUTO(fd_drop) int folder = open(rules[i].path, O_PATH | O_CLOEXEC);
         struct landlock_path_rule rule = {.allowed = rules[i].allowed & handled, .folder = folder};
@@ -110,8 +109,7 @@ static int apply_rlimits(const struct confinement *confinement, struct error *er
         /* Counted per user namespace. A cgroup does the same job and also records each refusal. */
         {.resource = RLIMIT_NPROC,
          .value = confinement->hard_limits ? RLIM_INFINITY : shape->processes + 1},
-        /* Zero would still let the kernel pipe a dump to the host's crash reporter; one does not.
-         */
+        /* Zero would let the kernel pipe a dump to the host's crash reporter; one does not. */
         {.resource = RLIMIT_CORE, .value = 1},
         /* Where the limit on a disk is only polled, at least no single file can jump it. gVisor's
            memory is one file, so its sentry applies this instead. */

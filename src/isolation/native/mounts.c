@@ -119,8 +119,7 @@ static bool is_covered_by_scratch(const char *path)
     return false;
 }
 
-/* An interpreter may live under /tmp or /workspace. Each such path is lifted over the new mounts.
- */
+/* An interpreter may live under /tmp or /workspace. Such a path is lifted over the new mounts. */
 static int mount_scratch_beneath(char **cursor, unsigned size_mb, struct error *err)
 {
     const char *path = NULL;

@@ -179,6 +179,7 @@ static void write_keeper_command(const struct isolation_config *config, struct b
     add_option(words, OPTION_USER, account ? account->pw_name : "");
     buffer_printf(words, OPTION_CGROUPS "%c%u%c", 0, config->cgroups, 0);
     buffer_printf(words, OPTION_CPU_PERCENT "%c%.0f%c", 0, config->cpus * 100, 0);
+    buffer_printf(words, OPTION_TEMPLATE_MEMORY "%c%u%c", 0, config->template_memory_mb, 0);
     add_repeated(words, OPTION_GRANT, config->host_paths);
     add_repeated(words, OPTION_CA_FILE, config->ca_files);
     add_repeated(words, OPTION_MOUNTABLE, config->mountable);

@@ -24,6 +24,11 @@ const char *builder_options_first(char **words, const char *option)
     return value ? value : "";
 }
 
+static unsigned number_of(char **words, const char *option)
+{
+    return (unsigned)strtoul(builder_options_first(words, option), NULL, 10);
+}
+
 struct builder_options builder_options_read(char **words)
 {
     return (struct builder_options){
@@ -32,10 +37,9 @@ struct builder_options builder_options_read(char **words)
         .data_dir = builder_options_first(words, OPTION_DATA_DIR),
         .user = builder_options_first(words, OPTION_USER),
         .for_gvisor = *builder_options_first(words, OPTION_GVISOR),
-        .cgroups =
-            (enum cgroup_policy)strtoul(builder_options_first(words, OPTION_CGROUPS), NULL, 10),
-        .cpu_percent =
-            (unsigned)strtoul(builder_options_first(words, OPTION_CPU_PERCENT), NULL, 10),
+        .cgroups = (enum cgroup_policy)number_of(words, OPTION_CGROUPS),
+        .cpu_percent = number_of(words, OPTION_CPU_PERCENT),
+        .template_memory_mb = number_of(words, OPTION_TEMPLATE_MEMORY),
     };
 }
 

@@ -10,6 +10,7 @@ struct builder_options {
     const char *user;     /* the operator's name, for /etc/subuid */
     enum cgroup_policy cgroups;
     unsigned cpu_percent;
+    unsigned template_memory_mb;
     bool for_gvisor;
 };
 

@@ -124,6 +124,7 @@ struct fork_order {
 #define OPTION_USER "--user"
 #define OPTION_CGROUPS "--cgroups"
 #define OPTION_CPU_PERCENT "--cpu-percent"
+#define OPTION_TEMPLATE_MEMORY "--memory-of-templates"
 
 /* A realm's. The keeper checks these, since the server that sends them faces the network. */
 #define OPTION_LAYER "--layer"

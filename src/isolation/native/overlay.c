@@ -129,8 +129,7 @@ static int take_host_folders(struct host_folders *folders, struct error *err)
     return 0;
 }
 
-/* An earlier guest may have removed the folder, or left something else there, which is set aside.
- */
+/* An earlier guest may have removed the folder, or replaced it with what is now set aside. */
 static int claim_child(int root, int parent, const char *path, const char *name, int flags)
 {
     int folder = file_open_within(root, path, O_PATH | O_DIRECTORY | flags);

@@ -23,6 +23,5 @@ int storage_receive(int socket, struct error *err);
 /* Says that the tree is mounted, and waits for its quota, if any. No guest may run before that. */
 int storage_await_limit(int socket, struct error *err);
 
-/* For a child of the builder: adds up the disk that comes on one socket, and answers on the other.
- */
+/* For a child of the builder: adds up the disk sent on one socket, and answers on the other. */
 _Noreturn void storage_measure(int socket, int report);

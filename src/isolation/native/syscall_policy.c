@@ -88,8 +88,7 @@ static const char gvisor_calls[] = "chroot mincore process_vm_readv process_vm_w
 static const char privileged_calls[] =
     "acct clock_settime reboot setdomainname settimeofday swapoff swapon";
 
-/* CLONE_PARENT would give the template a child that it never reaps, so the sandbox could not die.
- */
+/* CLONE_PARENT would give the template a child that it never reaps, and the sandbox no end. */
 static const unsigned long refused_clone_flags[] = {CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET,
                                                     CLONE_NEWNS,     CLONE_NEWPID, CLONE_NEWUSER,
                                                     CLONE_NEWUTS,    CLONE_PARENT};

@@ -12,8 +12,7 @@
 
 #define BRIEFING_MAX_PATH 1024
 
-/* The descriptors that come with it. A native sandbox gets the first two, and has the rest.
- */
+/* Its descriptors. A native sandbox gets the first two, and has the rest. */
 enum {
     BRIEFING_LINE,
     BRIEFING_CA_BUNDLE,

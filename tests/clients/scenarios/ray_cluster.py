@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import itertools
+import logging.handlers
 import os
 import runpy
 import signal
@@ -83,6 +84,7 @@ def lose(name, count, fault, **options):
 
 command = [os.environ["HUTCH_BINARY"], "serve", "--listen", "127.0.0.1:0", "--data-dir", "first"]
 existing = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+revived = []
 machines = ray.cluster_utils.Cluster()
 add_node("head", num_cpus=0, include_dashboard=False, include_log_monitor=False)
 first, second = add_node("first"), add_node("second")
@@ -202,7 +204,7 @@ def check_a_node_without_hutch_is_named():
             raise AssertionError("the cluster started")
 
 
-def check_a_killed_server_is_replaced():
+def check_a_killed_server_is_waited_for_and_not_replaced():
     def kill():
         existing.send_signal(signal.SIGKILL)
         existing.wait()
@@ -212,8 +214,17 @@ def check_a_killed_server_is_replaced():
     assert [(type(item.error), item.node) for item in lost] == [
         (NodeLostError, first.node_id)
     ] * PER_NODE
-    until(lambda: first.node_id in [item.node for item in cluster.map_runs(doubling(range(2)))])
-    assert is_up("first/private/1")
+
+    def nodes_at_work():
+        return {item.node for item in cluster.map_runs(doubling(range(2)))}
+
+    warnings = logging.handlers.BufferingHandler(capacity=1000)
+    logging.getLogger("hutch.ray").addHandler(warnings)
+    while not any("its server is down" in record.getMessage() for record in warnings.buffer):
+        assert nodes_at_work() == {second.node_id}
+    assert not is_up("first/private/1")
+    revived.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
+    until(lambda: first.node_id in nodes_at_work())
 
 
 def check_a_lost_nodes_items_can_be_repeated():
@@ -230,8 +241,12 @@ def check_a_lost_nodes_items_can_be_repeated():
     assert cluster.nodes == [first.node_id]
 
 
-def check_closing_stops_private_servers():
+def check_a_new_node_joins_and_closing_stops_only_private_servers():
+    third = add_node("third")
+    until(lambda: third.node_id in [item.node for item in cluster.map_runs(doubling(range(2)))])
+    assert is_up("third/private/1")
     cluster.close()
-    assert not is_up("first/private/1")
+    assert is_up("first") and not is_up("third/private/1")
+    revived[0].terminate()
     ray.shutdown()
     machines.shutdown()

@@ -53,13 +53,13 @@ def fields(options: Mapping[str, Any], **more: Any) -> dict[str, Any]:
 
 class Link:
     def __init__(self, url: str | None, api_key: str | None, blocking: bool) -> None:
-        self._server = Server(url, api_key)
+        self.server = Server(url, api_key)
         self.blocking = blocking
         self._thread_turns = threading.Semaphore(MAX_WAITING_UPLOADS)
         self._task_turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     async def close(self) -> None:
-        await self.off_loop(self._server.close)
+        await self.off_loop(self.server.close)
 
     async def off_loop(self, function: Callable[[], T]) -> T:
         return function() if self.blocking else await asyncio.to_thread(function)
@@ -84,8 +84,8 @@ class Link:
             headers["Content-Type"] = "application/octet-stream"
         elif body is not None:
             headers["Content-Type"], body = "application/json", encode(body)
-        if not (address := self._server.address):
-            address = await self.off_loop(self._server.find)
+        if not (address := self.server.address):
+            address = await self.off_loop(self.server.find)
         assert address
         exchange = Exchange(address, self.blocking)
         try:

@@ -72,6 +72,11 @@ class Server:
         self._closed = False
         self._stop_private: Callable[[], object] | None = None
         self.address: Address | None = None
+        self.may_be_private = True
+
+    @property
+    def is_private(self) -> bool:
+        return self._stop_private is not None
 
     def find(self) -> Address:
         with self._lock:
@@ -96,6 +101,8 @@ class Server:
         return Address.of_url(self._url, self._key)
 
     def _start_private(self) -> Address:
+        if not self.may_be_private:
+            raise UnavailableError("its server is down; start it again")
         binary = shutil.which(_variable("HUTCH_BINARY") or "hutch")
         if not binary:
             raise NotInstalledError(NOT_INSTALLED)

@@ -34,8 +34,7 @@ enum {
     ABI_POLLNVAL = 0x4000,
     ABI_FD_SETSIZE = 1024,
 };
-/* The options of SOL_SOCKET, the flags of recv and getaddrinfo and the latter's errors are Linux's.
- */
+/* SOL_SOCKET's options, recv's flags, and getaddrinfo's flags and errors are Linux's. */
 enum {
     ABI_AF_INET = 1,
     ABI_SOCK_DGRAM = 5,

@@ -8,8 +8,7 @@
 #define USUAL_VARIABLES_TEXT "LANG=C.UTF-8\0PYTHONUNBUFFERED=1"
 #define USUAL_VARIABLES ((struct span){USUAL_VARIABLES_TEXT, sizeof USUAL_VARIABLES_TEXT})
 
-/* From the current folder. Gives the host its machine, an empty tree and the standard descriptors.
- */
+/* From the current folder. Gives the host its machine, an empty tree and descriptors 0 to 2. */
 int python_load(struct host *host, struct sandbox_shape shape, struct error *err);
 
 /* Only the interpreter. `variables` are NUL-terminated NAME=value pairs. */

@@ -41,6 +41,8 @@ class Members:
         self._resource, self._env, self._threads = resource, dict(env), threads
         self._starting: dict[Any, Member] = {}
         self._reviewed_at = -math.inf
+        # A private server would stand in for theirs without its isolation, limits or policy.
+        self._with_own_server: set[str] = set()
         self.ready: list[Member] = []
 
     def start_all(self) -> None:
@@ -88,7 +90,8 @@ class Members:
                 there = NodeAffinitySchedulingStrategy(node, soft=False)
                 options = {"num_cpus": 0, "max_concurrency": 10_000, "scheduling_strategy": there}
                 actor = ray.remote(**options)(Worker).remote(self._env)
-                self._starting[actor.start.remote(self._threads)] = Member(node, actor)
+                call = actor.start.remote(self._threads, node not in self._with_own_server)
+                self._starting[call] = Member(node, actor)
 
     def _admit(self, timeout_s: float) -> list[str]:
         """Returns what went wrong with those that could not start."""
@@ -98,9 +101,11 @@ class Members:
         for call in ray.wait(starting, num_returns=len(starting), timeout=timeout_s)[0]:
             member = self._starting.pop(call)
             try:
-                ray.get(call)
+                is_private = ray.get(call)
             except RayError as error:
                 faults.append(f"node {member.node}: {cause_of(error)}")
             else:
                 self.ready.append(member)
+                if not is_private:
+                    self._with_own_server.add(member.node)
         return faults

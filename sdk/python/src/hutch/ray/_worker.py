@@ -25,11 +25,15 @@ class Worker:
         os.environ.update(env)
         self._hutch = AsyncHutch()
 
-    async def start(self, threads: int) -> None:
+    async def start(self, threads: int, may_be_private: bool) -> bool:
+        """Returns whether its server is a private one."""
+        server = self._hutch._link.server
+        server.may_be_private = may_be_private
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
         # The first tries the key, which the second does not need.
         await self._hutch.request("GET", "/v1/status")
         await self._hutch.request("GET", "/healthz")
+        return server.is_private
 
     async def do(self, job: Job, item: Any) -> Any:
         try:

@@ -93,6 +93,8 @@ class _Map:
     def _settle(self, call: Any) -> None:
         member, attempt = self._running.pop(call)
         self._load[member] -= 1
+        if not self._load[member]:
+            del self._load[member]  # or a lost one's actor would last as long as the map
         value = error = None
         try:
             value = ray.get(call)
