@@ -417,7 +417,11 @@ confined_base = static_library(
   syscall_filters,
   kwargs: confined,
 )
-static_program = confined + {'link_with': confined_base, 'link_args': '-static', 'pie': false}
+static_program = confined + {
+  'link_with': confined_base,
+  'link_args': confined['link_args'] + ['-static'],
+  'pie': false,
+}
 template_sources = files(
   'isolation/native/template/fork_server.c',
   'isolation/native/template/huge_pages.c',

@@ -90,31 +90,25 @@ def test_program_has_no_shared_writable_mapping(guest):
     assert [each for each in permissions if re.fullmatch(".w.s", each)] == []
 
 
-def test_a_fork_that_patches_its_code_changes_no_other(each_server):
+def code_at(process, addresses):
+    with open(process / "mem", "rb", buffering=0) as memory:
+        return [os.pread(memory.fileno(), 1, address) for address in addresses]
+
+
+def test_a_fork_that_patches_its_code_changes_no_other(fork):
     """The template may have moved that code to huge pages of its own, which its forks share."""
-    code = r"""
-        const fs = require("fs");
-        function main({ patch }) {
-          const memory = fs.openSync("/proc/self/mem", "r+");
-          const code = /^(\w+)-(\w+) r-xp/gm;
-          const seen = [];
-          for (const [, start, end] of fs.readFileSync("/proc/self/maps", "utf8").matchAll(code)) {
-            const [from, page] = [parseInt(start, 16), Buffer.alloc(1 << 21)];
-            if (parseInt(end, 16) - from < page.length) continue;
-            fs.readSync(memory, page, 0, page.length, from);
-            // Padding between functions, which never runs.
-            const at = page.indexOf(Buffer.from("662e0f1f840000000000", "hex"));
-            if (patch && at >= 0) fs.writeSync(memory, Buffer.from([0x2e, 0x66]), 0, 2, from + at);
-            fs.readSync(memory, page, 0, page.length, from);
-            seen.push(require("crypto").createHash("sha1").update(page).digest("hex"));
-          }
-          return seen;
-        }
-    """
-    before, patched, *after = (
-        each_server.call(code, "javascript", arguments={"patch": turn == 1}) for turn in range(8)
-    )
-    assert patched != before and after == [before] * 6
+    with fork.hold() as one, fork.hold() as sibling:
+        template = parent_of(one.program)
+        starts = re.findall(r"^(\w+)-\w+ r-x. .{10,}(?<!\])$", template.read("maps"), re.MULTILINE)
+        addresses = [int(start, 16) for start in starts]
+        before = code_at(template, addresses)
+        patched = [bytes([byte ^ 1]) for (byte,) in before]
+        with open(one.program / "mem", "r+b", buffering=0) as memory:
+            for bytes_written in patched, before:
+                for address, byte in zip(addresses, bytes_written, strict=True):
+                    os.pwrite(memory.fileno(), byte, address)
+                assert code_at(one.program, addresses) == bytes_written != []
+                assert code_at(template, addresses) == code_at(sibling.program, addresses) == before
 
 
 def test_program_leads_its_own_session_and_group(guest):

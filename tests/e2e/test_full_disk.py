@@ -121,10 +121,20 @@ def growing_writes(server, sandbox):
     }
 
 
-def assert_refused_with_advice(name, send):
-    began = time.monotonic()
-    response = send()
-    assert time.monotonic() - began < QUICK_S, name
+def sent_while_full(send, sandbox, disk, resource):
+    """The reply and its time. Topping the disk up may get the sandbox stopped once more."""
+    for _ in range(5):
+        running(sandbox)
+        disk.fill(resource)
+        began = time.monotonic()
+        response = send()
+        if response.status != 409:
+            break
+    return response, time.monotonic() - began
+
+
+def assert_refused_with_advice(name, response, took_s):
+    assert took_s < QUICK_S, name
     assert response.status == 507 and refusal(response)[1] == "disk_full", (name, response.body)
     message = response.json["error"]["message"]
     assert "the data folder's disk" in message and "free some" in message, (name, message)
@@ -154,11 +164,9 @@ def test_a_full_disk_refuses_writes_loses_nothing_and_can_be_emptied(disk, resou
         disk.fill(resource)
 
         for name, send in growing_writes(server, kept).items():
-            running(kept)
-            disk.fill(resource)
             # These two need an inode, but perhaps no block.
             if resource == "inodes" or name not in ("folder", "recording"):
-                assert_refused_with_advice(name, send)
+                assert_refused_with_advice(name, *sent_while_full(send, kept, disk, resource))
         assert kept.read("kept") == b"old"
         assert server.get("/healthz").status == 200
         assert server.output("open('a', 'w').write('a'); print(1)") == "1\n"
@@ -201,7 +209,10 @@ def test_an_agent_run_that_cannot_be_stored_is_no_success(disk):
         task = "echo ready; until [ -e /dev/shm/go ]; do sleep 0.05; done"
         run = Run.start(server, task, recipe=MUTE_TOY).wait_for_output("ready")
         sandbox = ok(run.get())["sandbox"]
-        disk.fill("inodes")
+        # A record that is being replaced just then gives an inode back.
+        for _ in range(3):
+            disk.fill("inodes")
+            time.sleep(0.3)
         ok(server.request("PUT", f"/v1/sandboxes/{sandbox}/files?path=/dev/shm/go", b"x"))
         result = run.wait()
         assert (result["status"], result["error"]["type"]) == ("error", "disk_full"), result

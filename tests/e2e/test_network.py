@@ -5,10 +5,7 @@ tests/unit/test_policy.c.
 """
 
 import hashlib
-import json
 import socket
-import subprocess
-import sys
 import textwrap
 
 import pytest
