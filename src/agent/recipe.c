@@ -134,9 +134,7 @@ static int read_seconds(struct reader *reader, void *target)
 
 static int read_port(struct reader *reader, void *target)
 {
-    double *port = target;
-    if (!span_to_number(scalar_of(reader), port) || *port < 1024 || *port > UINT16_MAX ||
-        *port != (uint16_t)*port)
+    if (!span_to_whole(scalar_of(reader), 1024, UINT16_MAX, target))
         return refuse(reader, "must be a port from 1024 to 65535");
     return 0;
 }

@@ -136,6 +136,16 @@ bool span_to_number(struct span span, double *out)
     return true;
 }
 
+bool span_to_whole(struct span span, double least, double most, double *out)
+{
+    double number = 0;
+    if (!span_to_number(span, &number) || number < least || number > most ||
+        number != (double)(int64_t)number)
+        return false;
+    *out = number;
+    return true;
+}
+
 uint64_t span_hash(struct span span)
 {
     uint64_t hash = 0xCBF29CE484222325;

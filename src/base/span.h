@@ -40,6 +40,8 @@ bool span_list_has(struct span list, char separator, struct span item);
 
 /* Reads a finite decimal number that fills the whole span. */
 bool span_to_number(struct span span, double *out);
+/* Likewise, but only one in the range that has no fraction. The range must fit an int64_t. */
+bool span_to_whole(struct span span, double least, double most, double *out);
 
 /* FNV-1a: tells texts apart, but is no defence against someone who chooses them. */
 uint64_t span_hash(struct span span);

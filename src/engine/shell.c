@@ -72,8 +72,8 @@ static void hear_done(struct shell *shell, struct span report)
 {
     struct span digits = span_of("");
     double code = 0;
-    if (!span_split(&report, ' ', &digits) || !span_to_number(digits, &code) || code < 0 ||
-        code > 255 || shell->state == SHELL_IDLE)
+    if (!span_split(&report, ' ', &digits) || !span_to_whole(digits, 0, 255, &code) ||
+        shell->state == SHELL_IDLE)
         return;
     /* It cannot have run a command that it has not read, and the next would pile up behind that. */
     if (process_backlog(shell->process, STREAM_CHANNEL) > 0)

@@ -41,8 +41,7 @@ int listen_tcp(const char *address, const char *flag, struct buffer *url, struct
 {
     const char *colon = strrchr(address, ':');
     double port = -1;
-    if (!colon || colon == address || !span_to_number(span_of(colon + 1), &port) || port < 0 ||
-        port > 65535)
+    if (!colon || colon == address || !span_to_whole(span_of(colon + 1), 0, UINT16_MAX, &port))
         return error_set(err, EINVAL,
                          "cannot listen on \"%s\"; give HOST:PORT, such as 127.0.0.1:9385, to %s",
                          address, flag);

@@ -75,7 +75,8 @@ class Fuzzer:
         }
         done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True)
         report = done.stderr.decode(errors="replace")
-        assert done.returncode == 0, f"in {self.folder}:\n{report[-8000:]}"
+        without_coverage = re.sub(r"^ *(UN)?COVERED_.*\n", "", report, flags=re.M)
+        assert done.returncode == 0, f"in {self.folder}:\n{without_coverage[-8000:]}"
         return report
 
     def coverage(self, report):

@@ -18,8 +18,10 @@ from sandboxes import Sandbox, ok
 
 SCHEMATHESIS = REPOSITORY / ".tools/clients/schemathesis/bin/schemathesis"
 METHODS = {"get", "put", "post", "patch", "delete"}
-# These would wait for something to happen.
-IMPATIENCE = {
+# These would wait for something to happen. A command may be a sleep that a listing showed.
+WAITING = {
+    "/v1/sandboxes/{id}/exec": "checks.max_response_time = 90",
+    "/v1/sandboxes/{id}/sessions/{name}/run": "checks.max_response_time = 90",
     "/v1/sandboxes/{id}/files/watch": "max-stream-events = 1",
     "/v1/model-events": 'parameters."query.wait_s" = 0',
 }
@@ -116,7 +118,7 @@ def configure(server):
         for method in sorted(METHODS & item.keys()):
             name = f"{method.upper()} {path}"
             lines += ["[[operations]]", f"include-name = {json.dumps(name)}"]
-            lines += ["request-timeout = 120", IMPATIENCE.get(path, "")]
+            lines += ["request-timeout = 120", WAITING.get(path, "")]
             for parameter, value in furniture.parameters(path).items():
                 if f"{{{parameter}}}" in path:
                     lines.append(f'parameters."path.{parameter}" = {json.dumps(value)}')

@@ -115,6 +115,15 @@ def test_a_controller_that_comes_back_gets_the_unanswered_again(server, sandbox,
     assert {reply.result().content for reply in replies} == {"a", "b"}
 
 
+@pytest.mark.parametrize(
+    "route",
+    ["model-events?wait_s=0&after", "sandboxes?limit", "sandboxes?after", "agent-runs?limit"],
+)
+def test_counts_and_cursors_have_no_fraction(server, route):
+    assert server.get(f"/v1/{route}=2").status == 200
+    assert server.get(f"/v1/{route}=2.5").status == 400
+
+
 def test_pages_wait_for_news(server, sandbox, service, document):  # noqa: F811
     route = f"/v1/model-events?sandbox={sandbox.id}"
     empty = ok(server.get(f"{route}&wait_s=0"))

@@ -44,6 +44,12 @@ __attribute__((constructor)) static void connect_builder(void)
     PROVE(dup2(pair[0], CONTROL_FD) == CONTROL_FD);
 }
 
+static int lowest_free_descriptor(void)
+{
+    AUTO(fd_drop) int copy = dup(server_end);
+    return copy;
+}
+
 /* Each part is a byte for the number of descriptors, and an order. Missing fields are zero. */
 static bool fuzz_builder_orders(struct span input)
 {
@@ -53,6 +59,7 @@ static bool fuzz_builder_orders(struct span input)
     builder.own_network = -1;
     memset(builder.templates, -1, sizeof builder.templates);
     AUTO(fd_drop) int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    int was_free = lowest_free_descriptor();
     bool accepted = input.size > 0;
     while (accepted && input.size > 0) {
         AUTO(buffer_drop) struct buffer order = {0};
@@ -72,6 +79,7 @@ static bool fuzz_builder_orders(struct span input)
     builder.slots_used = 0;
     for (size_t i = 0; i < MAX_TEMPLATES; i++)
         fd_drop(&builder.templates[i]);
+    PROVE(lowest_free_descriptor() == was_free);
     return accepted;
 }
 

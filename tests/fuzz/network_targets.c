@@ -157,7 +157,9 @@ static bool fuzz_line(struct span input)
         PROVE(packet_send(line[1], &question, sizeof question, NULL) == 0);
         PROVE(event_base_loop(loop, EVLOOP_NONBLOCK) >= 0);
         for (struct line_answer answer; recv(line[1], &answer, sizeof answer, MSG_DONTWAIT) > 0;) {
-            PROVE(!answer.address || strncasecmp(question.name, "a.test", strlen("a.test")) == 0);
+            /* Names under localhost lead to the guest's own loopback. */
+            PROVE(!answer.address || answer.address == INADDR_LOOPBACK ||
+                  strncasecmp(question.name, "a.test", strlen("a.test")) == 0);
             accepted |= answer.address != 0;
         }
     }

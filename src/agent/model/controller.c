@@ -141,9 +141,8 @@ static int give_error(struct call *call, struct span error, struct error *err)
     double status = 500;
     if (!message)
         return error_set(err, EINVAL, "error: message: must be a string, with no NUL");
-    if (json_type_of(given) != JSON_IS_NULL &&
-        (!span_to_number(given, &status) || status < 400 || status > 599))
-        return error_set(err, EINVAL, "error: status: must be a number from 400 to 599");
+    if (json_type_of(given) != JSON_IS_NULL && !span_to_whole(given, 400, 599, &status))
+        return error_set(err, EINVAL, "error: status: must be a whole number from 400 to 599");
     controller_withdraw(call, true);
     call_fail(call, (struct wire_fault){(unsigned)status, code, message, false});
     return 0;
@@ -172,7 +171,7 @@ int models_answer(struct models *models, const struct key *key, struct span id, 
     if (read_answer(object, &answer, err) < 0)
         return error_result(err);
     bool is_id = id.size > ID_SIZE && id.data[ID_SIZE] == '-' &&
-                 span_to_number(span_from(id, ID_SIZE + 1), &index) && index >= 1;
+                 span_to_whole(span_from(id, ID_SIZE + 1), 1, 1e18, &index);
     const struct model_service *service =
         is_id ? models_service_named(models, key, (struct span){id.data, ID_SIZE}) : NULL;
     if (!is_id || (service && index > (double)service->usage.calls))

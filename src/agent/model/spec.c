@@ -24,8 +24,7 @@ static int read_whole(struct span value, double least, double most, uint64_t *ou
                       struct error *err)
 {
     double number = 0;
-    if (!span_to_number(value, &number) || number < least || number > most ||
-        number != (double)(uint64_t)number)
+    if (!span_to_whole(value, least, most, &number))
         return error_set(err, EINVAL, "must be a whole number from %.0f to %.0f", least, most);
     *out = (uint64_t)number;
     return 0;

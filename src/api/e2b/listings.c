@@ -29,10 +29,9 @@ static int read_page(const struct http_request *request, struct page *out, struc
     struct span limit = http_query(request, "limit");
     struct span token = http_query(request, "nextToken");
     *out = (struct page){.limit = USUAL_PAGE_SIZE};
-    if (limit.data &&
-        (!span_to_number(limit, &out->limit) || out->limit < 1 || out->limit > MAX_PAGE_SIZE))
-        return error_set(err, EINVAL, "limit: must be a number from 1 to %d", MAX_PAGE_SIZE);
-    if (token.size > 0 && (!span_to_number(token, &out->cursor) || out->cursor < 1))
+    if (limit.data && !span_to_whole(limit, 1, MAX_PAGE_SIZE, &out->limit))
+        return error_set(err, EINVAL, "limit: must be a whole number from 1 to %d", MAX_PAGE_SIZE);
+    if (token.size > 0 && !span_to_whole(token, 1, 1e18, &out->cursor))
         return error_set(err, EINVAL, "nextToken: must be the X-Next-Token of an earlier page");
     buffer_add_text(&out->body, "[");
     return 0;

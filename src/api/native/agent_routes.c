@@ -202,8 +202,8 @@ static int read_offset(const struct http_request *request, uint64_t *out, struct
 {
     struct span text = http_query(request, "offset");
     double offset = 0;
-    if (text.data && (!span_to_number(text, &offset) || offset < 0 || offset > 1e15))
-        return error_set(err, EINVAL, "offset: must be a number of bytes");
+    if (text.data && !span_to_whole(text, 0, 1e15, &offset))
+        return error_set(err, EINVAL, "offset: must be a whole number of bytes");
     *out = (uint64_t)offset;
     return 0;
 }

@@ -185,9 +185,9 @@ int query_read_page(const struct http_request *request, unsigned *limit, uint64_
     struct span cursor_text = http_query(request, "after");
     double size = USUAL_PAGE_SIZE;
     double cursor = 0;
-    if (size_text.data && (!span_to_number(size_text, &size) || size < 1 || size > MAX_PAGE_SIZE))
-        return error_set(err, EINVAL, "limit: must be a number from 1 to %d", MAX_PAGE_SIZE);
-    if (cursor_text.data && (!span_to_number(cursor_text, &cursor) || cursor < 1 || cursor > 1e18))
+    if (size_text.data && !span_to_whole(size_text, 1, MAX_PAGE_SIZE, &size))
+        return error_set(err, EINVAL, "limit: must be a whole number from 1 to %d", MAX_PAGE_SIZE);
+    if (cursor_text.data && !span_to_whole(cursor_text, 1, 1e18, &cursor))
         return error_set(err, EINVAL, "after: must be the `next` of an earlier page");
     *limit = (unsigned)size;
     *after = (uint64_t)cursor;

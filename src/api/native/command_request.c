@@ -89,7 +89,7 @@ static int read_flag(struct span value, void *out, struct error *err)
 static int read_whole(struct span value, int most, int *out, struct error *err)
 {
     double number = 0;
-    if (!span_to_number(value, &number) || number < 1 || number > most || number != (int)number)
+    if (!span_to_whole(value, 1, most, &number))
         return error_set(err, EINVAL, "must be a whole number from 1 to %d", most);
     *out = (int)number;
     return 0;

@@ -83,7 +83,7 @@ static int read_query(const struct http_request *request, struct feed_filter *fi
     double sequence = 0;
     if (query_check(request, "batch sandbox agent_run after wait_s", err) < 0)
         return error_result(err);
-    if (after.data && (!span_to_number(after, &sequence) || sequence < 0 || sequence > 1e18))
+    if (after.data && !span_to_whole(after, 0, 1e18, &sequence))
         return error_set(err, EINVAL, "after: must be an event's `sequence`, or a page's `next`");
     if (wait.data && (!span_to_number(wait, wait_s) || *wait_s < 0 || *wait_s > MAX_WAIT_S))
         return error_set(err, EINVAL, "wait_s: must be a number from 0 to %d", MAX_WAIT_S);

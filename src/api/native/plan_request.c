@@ -181,8 +181,7 @@ static int read_numbers(struct span object, const struct plan_config *config,
 {
     struct span given = json_get(object, "retries");
     double retries = USUAL_RETRIES;
-    if (is_given(given) && (!span_to_number(given, &retries) || retries < 0 ||
-                            retries > MAX_RETRIES || retries != (unsigned)retries))
+    if (is_given(given) && !span_to_whole(given, 0, MAX_RETRIES, &retries))
         return error_set(err, EINVAL, "retries: must be a whole number from 0 to %d", MAX_RETRIES);
     out->retries = (unsigned)retries;
     out->timeout_s = config->timeout_s;

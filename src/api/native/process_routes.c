@@ -151,9 +151,7 @@ static void act_on_process(struct api *api, struct http_request *request,
     double pid = 0;
     struct command *command = NULL;
     struct error err;
-    if (!span_to_number(api_path_value(request, "pid"), &pid) || pid < 1 || pid > INT32_MAX ||
-        pid != (int)pid)
-        pid = 0;
+    (void)span_to_whole(api_path_value(request, "pid"), 1, INT32_MAX, &pid);
     if (commands_find(box_commands(self->call.visit.box), (int)pid, &command, &err) < 0 ||
         act(self, command, &err) < 0)
         box_call_refuse(&self->call, box_refusal(&err));

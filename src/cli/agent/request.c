@@ -37,8 +37,7 @@ int read_count_option(const struct invocation *invocation, const char *name, uns
 {
     const char *text = invocation_option(invocation, name);
     double count = *out;
-    if (text && (!span_to_number(span_of(text), &count) || count < 1 || count > most ||
-                 count != (unsigned)count))
+    if (text && !span_to_whole(span_of(text), 1, most, &count))
         return error_set(err, EINVAL, "--%s takes a whole number from 1 to %u", name, most);
     *out = (unsigned)count;
     return 0;

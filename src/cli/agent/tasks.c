@@ -128,9 +128,7 @@ static int read_task(struct reader *reader, struct span line, struct batch_task 
     buffer_add_text(&task->fields, "}");
     struct span count = value_of(object, &fields[SAMPLES_FIELD]);
     double samples = reader->usual_samples;
-    if (json_type_of(count) != JSON_IS_NULL &&
-        (!span_to_number(count, &samples) || samples < 1 || samples > MAX_SAMPLES ||
-         samples != (unsigned)samples))
+    if (json_type_of(count) != JSON_IS_NULL && !span_to_whole(count, 1, MAX_SAMPLES, &samples))
         return error_set(err, EINVAL, "samples: must be a whole number from 1 to %d", MAX_SAMPLES);
     task->samples = (unsigned)samples;
     return read_id(reader, value_of(object, &fields[ID_FIELD]), task, err) < 0

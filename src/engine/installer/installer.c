@@ -52,7 +52,7 @@ int installer_trust_hosts(struct network_policy *policy, struct span hosts, stru
     for (struct span entry; span_split(&hosts, '\0', &entry);) {
         const char *colon = memrchr(entry.data, ':', entry.size);
         double port = 0;
-        if (!colon || !span_to_number(span_of(colon + 1), &port) || port < 1 || port > UINT16_MAX)
+        if (!colon || !span_to_whole(span_of(colon + 1), 1, UINT16_MAX, &port))
             return error_set(err, EINVAL, "\"%.*s\" has no usable port", SPAN_FORMAT(entry));
         if (policy_trust(policy, (struct span){entry.data, (size_t)(colon - entry.data)},
                          (uint16_t)port, err) < 0)

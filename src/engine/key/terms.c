@@ -71,8 +71,7 @@ static int read_quotas(const struct key *key, struct span object, unsigned *quot
             return refuse_quota_name(name, err);
         double number = NO_QUOTA;
         if (json_type_of(value) != JSON_IS_NULL &&
-            (!span_to_number(scalar_of(key, value), &number) || number < 0 || number > MAX_QUOTA ||
-             number != (unsigned)number))
+            !span_to_whole(scalar_of(key, value), 0, MAX_QUOTA, &number))
             return error_set(err, EINVAL,
                              "quotas: %s: must be a whole number from 0 to %.0f, or null for none",
                              quota_names[tally], MAX_QUOTA);

@@ -372,6 +372,7 @@ static bool take_order(struct builder *builder)
     const struct order *order = &delivery.message.order;
     ssize_t size = packet_receive(CONTROL_FD, &delivery.message, sizeof *order + MAX_COMMAND_SIZE,
                                   &delivery.fds);
+    AUTO(packet_fds_drop) UNUSED struct packet_fds to_close = delivery.fds;
     if (size < (ssize_t)sizeof *order || order->type >= ORDER_TYPE_COUNT ||
         !orders[order->type].obey)
         return false;
@@ -383,7 +384,6 @@ static bool take_order(struct builder *builder)
     delivery.command_size = (size_t)size - sizeof *order;
     delivery.message.command[delivery.command_size] = '\0';
     orders[order->type].obey(builder, &delivery);
-    packet_fds_drop(&delivery.fds);
     return true;
 }
 

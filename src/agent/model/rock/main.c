@@ -47,8 +47,7 @@ struct options {
 static int read_number(const struct options *options, enum option option, double least, double most,
                        double *out, struct error *err)
 {
-    if (!span_to_number(span_of(options->values[option]), out) || *out < least || *out > most ||
-        *out != (double)(uint64_t)*out)
+    if (!span_to_whole(span_of(options->values[option]), least, most, out))
         return error_set(err, EINVAL, "%s needs a whole number from %.0f to %.0f",
                          option_names[option], least, most);
     return 0;
@@ -180,8 +179,7 @@ static int stop(UNUSED const struct options *options, struct error *err)
     double pid = 0;
     if (pid_file < 0 || flock(pid_file, LOCK_EX | LOCK_NB) == 0)
         return 0;
-    if (!span_to_number(span_trim(file_peek(AT_FDCWD, path, text, sizeof text)), &pid) || pid < 2 ||
-        pid > INT32_MAX)
+    if (!span_to_whole(span_trim(file_peek(AT_FDCWD, path, text, sizeof text)), 2, INT32_MAX, &pid))
         return error_set(err, EINVAL, "%s names no process", path);
     if (kill((pid_t)pid, SIGKILL) < 0)
         return error_errno(err, "stop process %.0f", pid);

@@ -48,8 +48,7 @@ static int descriptor_named(const char *path)
             return (int)fd;
     double number = -1;
     return span_starts_with(span_of(path), "/dev/fd/") &&
-                   span_to_number(span_of(path + strlen("/dev/fd/")), &number) && number >= 0 &&
-                   number < INT32_MAX
+                   span_to_whole(span_of(path + strlen("/dev/fd/")), 0, INT32_MAX, &number)
                ? (int)number
                : -1;
 }
