@@ -53,7 +53,7 @@ test-e2e: test-build
 
 sanitize-build: test-tools
 	@scripts/build.sh build-sanitize -Dtests=true -Dwerror=true -Db_sanitize=address,undefined \
-		-Doptimization=1 -Dc_args=-g1
+		-Doptimization=g -Dc_args=-g1
 
 test-sanitize: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 test-sanitize: sanitize-build
@@ -93,7 +93,7 @@ test-cluster: test-build
 	$(IN_FULL) tests/e2e/test_cluster.py tests/e2e/test_ray.py
 
 test-conda:
-	scripts/test-conda.sh $(CONDA_ARGS)
+	scripts/test-conda.sh
 
 # clang-tidy needs the compile commands and the generated headers.
 lint: test-build

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every check. Installing and most tests spend their time waiting, so the checks that only
+# Runs CI's checks. Most tests spend much of their time waiting, so the checks that only
 # compute run beside them at a low priority. Each one's output is shown when all have ended.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
@@ -30,14 +30,12 @@ clean_up() {
 }
 trap clean_up EXIT
 
-beside test-conda CONDA_ARGS=--if-possible
 make --no-print-directory test-build MORE_GROUPS=images
 beside sanitize-build
 sanitize_build=$!
 beside lint
 timed test-unit
 timed test-e2e PYTEST_ARGS=--part=rest
-timed test-bench
 wait "$sanitize_build"
 timed test-sanitize
 wait

@@ -1,17 +1,10 @@
 #!/usr/bin/env bash
-# Usage: test-conda.sh [--if-possible]
 # Checks set-up without root: `make run` in a copy of the checkout, as an ordinary user, with
-# every dependency from conda-forge. With --if-possible, and outside CI, having no conda client
-# is a notice instead of a failure.
+# every dependency from conda-forge.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-if ! client=$(conda_client); then
-    problem="testing set-up without root needs micromamba, mamba or conda on PATH"
-    [[ ${1:-} == --if-possible && -z ${CI:-} ]] || die "$problem"
-    say "NOT TESTED: $problem"
-    exit
-fi
+client=$(conda_client) || die "this needs micromamba, mamba or conda on PATH"
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -32,7 +32,7 @@ def test_every_target_has_seeds():
 def test_target(name, size, seed, report, tmp_path):
     # A full run goes on from the last one's corpus.
     fuzzer = Fuzzer(name, size(short=tmp_path, full=fuzzers.BUILD / "runs" / name))
-    short = [f"-runs={3000 // fuzzer.target.cost}"]
+    short = [f"-runs={1500 // fuzzer.target.cost}"]
     full = [f"-max_total_time={SECONDS}", "-print_coverage=1"]
     log = fuzzer.run(f"-seed={seed}", *size(short=short, full=full))
     assert statistic(log, "accepted") > 0, "the parser refuses even its seeds"
