@@ -25,6 +25,7 @@ run: |
 """
 # The same installation, for servers that have no model.
 MUTE_TOY = 'install: echo installed > "$agent_dir/proof"\nrun: source "$task_file"\n'
+INSTALLING = ["prepare", "install", "keep"]
 BUGGY = {
     "calc.py": "def add(a, b):\n    return a - b\n",
     "test_calc.py": "from calc import add\n\nassert add(2, 3) == 5\n",

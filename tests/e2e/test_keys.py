@@ -486,6 +486,7 @@ def test_a_deleted_keys_sandboxes_do_not_come_back_with_a_crash(start_server):
         assert ok(namesake.get(f"/v1/{name}"))[name] == []
 
 
+@pytest.mark.slow
 def test_keys_and_owners_outlast_a_crash(account, start_server):
     generated = dict(
         line.split(": ") for line in account.hutch("key", "generate").stdout.splitlines()
